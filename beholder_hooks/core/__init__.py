@@ -1,0 +1,1 @@
+"""Capture, storage and rendering. Nothing here imports a framework."""

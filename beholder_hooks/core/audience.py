@@ -1,0 +1,42 @@
+"""Turns `config.json` and the viewers' leases into one Demand."""
+
+from collections.abc import Iterable
+
+from beholder_hooks.core import controls
+from beholder_hooks.core.controls import Controls
+from beholder_hooks.core.folder import Folder, Stamp
+from beholder_hooks.core.formats import StoreError
+from beholder_hooks.core.guard import Guard
+from beholder_hooks.core.leases import Leases
+from beholder_hooks.core.schedule import Demand
+
+_LEASE_SECONDS = 3.0
+
+
+class Audience:
+    def __init__(self, store: Folder, guard: Guard) -> None:
+        self._store = store
+        self._guard = guard
+        self._leases = Leases(store, _LEASE_SECONDS)
+        self._controls = Controls()
+        self._read: Stamp | None = None
+        self._unreadable: Stamp | None = None
+
+    def poll(self, now: float, take: str, sources: Iterable[str]) -> Demand:
+        stamp = self._store.stamp(controls.PATH)
+        if stamp != self._read:
+            self._load(stamp)
+        recorded = self._controls.source_among(sources) if self._controls.recording else None
+        return Demand(self._controls, self._leases.poll(now, take), recorded)
+
+    def _load(self, stamp: Stamp | None) -> None:
+        try:
+            self._controls, problems = controls.load(self._store)
+        except StoreError as error:
+            if stamp != self._unreadable:  # an editor may be halfway through saving it: look once more
+                self._unreadable = stamp
+                return
+            problems = [str(error)]
+        self._read = stamp
+        if problems:
+            self._guard.warn(controls.PATH, f"ignores part of {self._store}/{controls.PATH}: {'; '.join(problems)}")

@@ -1,0 +1,80 @@
+"""The entry point for a training loop of your own."""
+
+import os
+import weakref
+from collections.abc import Iterable
+from typing import Any
+
+from beholder_hooks.core.engine import Engine
+from beholder_hooks.core.folder import open_logdir
+from beholder_hooks.core.options import Options
+from beholder_hooks.core.subjects import subject_of
+
+
+class Beholder:
+    """Shows a training run in TensorBoard's Beholder tab.
+
+    >>> with Beholder("logs", model) as beholder:
+    ...     for batch in data:
+    ...         loss = train_step(batch)
+    ...         beholder.update(loss=loss)
+
+    Args:
+        logdir: The directory that TensorBoard reads.
+        model: A torch module, a Keras model, a `tf.Module`, or a mapping of names to them.
+        include: A glob, or several, over names such as `weights/conv1.weight`.
+        overhead: The share of training time that we may take while nobody watches.
+        history_mb: The cap on stored history.
+        strict: Raise our errors instead of warning once.
+    """
+
+    def __init__(
+        self,
+        logdir: str | os.PathLike[str],
+        model: Any = None,
+        *,
+        include: str | Iterable[str] | None = None,
+        overhead: float = 0.02,
+        history_mb: float = 256,
+        strict: bool = False,
+    ) -> None:
+        options = Options(include=include, overhead=overhead, history_mb=history_mb, strict=strict)
+        self._engine = Engine(open_logdir(logdir), subject_of(model), options)
+        self._close = weakref.finalize(self, self._engine.close)  # also runs at exit
+
+    def update(
+        self, session: Any = None, arrays: Any = None, frame: Any = None, *, step: Any = None, loss: Any = None
+    ) -> None:
+        """Call this once for each training step. It never raises, unless `strict`.
+
+        In a torch loop it goes after `backward()` or `optimizer.step()`, and before clipping and `zero_grad()`.
+
+        Args:
+            session: A TF1 session, whose trainable variables are shown.
+            arrays: A sequence of arrays, a mapping of names to them, or a function that returns either.
+            frame: An image, `[height, width]` or `[height, width, channels]`, or a function that returns one.
+                Functions are called only when their result is about to be shown or stored.
+            step: The step on your loss curve. By default, a count from 0.
+            loss: This step's loss.
+        """
+        self._engine.step(step, (session, arrays, frame))
+
+    def close(self) -> None:
+        """Stores the last step and marks the run as ended. Later updates do nothing."""
+        self._close()
+
+    def __enter__(self) -> "Beholder":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A model that holds its Beholder must still pickle and deep-copy. The copy is closed: a take has one writer.
+        return _closed, ()
+
+
+def _closed() -> Beholder:
+    beholder = Beholder("closed")
+    beholder.close()
+    return beholder

@@ -1,0 +1,33 @@
+"""The governor: it spaces captures so that they take a fixed share of the time."""
+
+from collections import deque
+from statistics import median
+
+LIVE_SHARE = 0.025  # on top of the unwatched costs, which stay under `overhead`
+KEYFRAME_SHARE = 0.2  # of `overhead`
+
+
+class Account:
+    """Earns `share` of each second, and may save up for `patience` seconds."""
+
+    def __init__(self, share: float, patience: float = 0.0) -> None:
+        self._share = share
+        self._patience = patience
+        self.solvent_at = 0.0
+
+    def spend(self, now: float, cost: float) -> None:
+        self.solvent_at = max(self.solvent_at, now - self._patience) + cost / self._share
+
+    def forgive(self) -> None:
+        self.solvent_at = 0.0
+
+
+class Typical:
+    """The median of recent costs, so that one stall, which is rarely our doing, does not freeze the video."""
+
+    def __init__(self) -> None:
+        self._costs = deque([0.0, 0.0], maxlen=5)
+
+    def __call__(self, cost: float) -> float:
+        self._costs.append(cost)
+        return median(self._costs)

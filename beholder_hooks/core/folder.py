@@ -1,0 +1,126 @@
+"""A directory of files that are read whole and replaced atomically."""
+
+import os
+import secrets
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from beholder_hooks.core.formats import StoreError
+
+STORE = "plugins/beholder"
+
+
+class Stamp(NamedTuple):
+    """Tells whether a file has changed. Stamps are only ever compared for equality."""
+
+    size: int
+    version: str
+
+
+class Folder:
+    """Paths are relative and use `/`. With a `fence`, none may resolve to a place outside it."""
+
+    def __init__(self, root: Path, fence: Path | None = None) -> None:
+        self.root = root
+        self._fence = fence
+
+    def __str__(self) -> str:
+        return str(self.root)
+
+    def __truediv__(self, path: str) -> "Folder":
+        return Folder(self.root / path, self._fence)
+
+    def open(self, path: str) -> BinaryIO:
+        # Non-blocking, or a named pipe in the place of a file would hang us.
+        descriptor = os.open(self._path(path), os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0))
+        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+            os.close(descriptor)
+            raise StoreError(f"{self.root / path} is not a regular file")
+        return os.fdopen(descriptor, "rb")
+
+    def read(self, path: str, most: int) -> bytes:
+        with self.open(path) as file:
+            size = os.fstat(file.fileno()).st_size
+            if size > most:
+                raise StoreError(f"{self.root / path} has {size:,} bytes, over the limit of {most:,}")
+            return file.read(size)
+
+    def write(self, path: str, data: bytes | memoryview) -> None:
+        target = self._path(path)
+        beside = target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
+        try:
+            try:
+                beside.write_bytes(data)
+            except FileNotFoundError:
+                target.parent.mkdir(parents=True, exist_ok=True)
+                beside.write_bytes(data)
+            beside.replace(target)
+        except OSError:
+            with suppress(OSError):
+                beside.unlink()
+            raise
+
+    def remove(self, path: str) -> None:
+        self._path(path).unlink(missing_ok=True)
+
+    def stamp(self, path: str) -> Stamp | None:
+        try:
+            return _stamp(self._path(path).stat())
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def files(self, path: str = "") -> dict[str, Stamp]:
+        found = {}
+        for entry in self._entries(path):
+            with suppress(OSError):  # removed since it was listed
+                if entry.is_file():
+                    found[entry.name] = _stamp(entry.stat())
+        return found
+
+    def names(self, path: str = "") -> list[str]:
+        """Of files and folders alike: cheaper than `files`, which asks about each."""
+        return [entry.name for entry in self._entries(path)]
+
+    def folders(self, path: str = "") -> list[str]:
+        return sorted(entry.name for entry in self._entries(path) if entry.is_dir(follow_symlinks=False))
+
+    def exists(self) -> bool:
+        return self._path("").is_dir()
+
+    def why_unwritable(self) -> str | None:
+        try:
+            nearest = next(path for path in (self._path(""), *self.root.parents) if path.exists())
+        except StoreError as error:
+            return str(error)
+        if not nearest.is_dir():
+            return f"{nearest} is not a directory"
+        return None if os.access(nearest, os.W_OK) else f"{nearest} is not writable"
+
+    def _entries(self, path: str) -> Iterator[os.DirEntry[str]]:
+        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self._path(path)) as entries:
+            yield from (entry for entry in entries if not entry.name.startswith("."))
+
+    def _path(self, path: str) -> Path:
+        full = self.root / path
+        if self._fence is not None and not Path(os.path.realpath(full)).is_relative_to(self._fence):
+            raise StoreError(f"{full} leads out of the log directory")
+        return full
+
+
+def _stamp(status: os.stat_result) -> Stamp:
+    return Stamp(status.st_size, f"{status.st_mtime_ns}-{status.st_ino}")
+
+
+def open_logdir(logdir: str | os.PathLike[str], *, fenced: bool = False) -> Folder:
+    """Touches no file unless `fenced`, which readers ask for."""
+    if not isinstance(logdir, str | os.PathLike) or not isinstance(text := os.fspath(logdir), str):
+        raise TypeError(f"logdir is a {type(logdir).__name__}, not a string or path")
+    if not text or "\0" in text:
+        raise ValueError(f"logdir={text!r} is not a directory's name")
+    if "://" in text:
+        raise ValueError(f"logdir={text!r} is a URL; give a local directory")
+    root = Path(text).expanduser().absolute()  # the script may change its working directory later
+    return Folder(root, Path(os.path.realpath(root)) if fenced else None)

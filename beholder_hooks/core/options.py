@@ -1,0 +1,42 @@
+"""The keyword arguments that every entry point shares."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from math import inf
+from numbers import Real
+from typing import Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    include: str | Iterable[str] | None = None
+    overhead: float = 0.02
+    history_mb: float = 256
+    strict: bool = False
+
+    def __post_init__(self) -> None:
+        if self.include is not None:
+            globs = self.include
+            globs = tuple(globs) if isinstance(globs, Iterable) and not isinstance(globs, str) else (globs,)
+            if not globs or not all(isinstance(glob, str) for glob in globs):
+                raise TypeError(f"include={self.include!r} is not a glob or a list of globs, such as 'weights/conv*'")
+            object.__setattr__(self, "include", globs)
+        _check_positive("overhead", self.overhead, 1, "a share of training time above 0 and up to 1, such as 0.02")
+        _check_positive("history_mb", self.history_mb, inf, "a number of megabytes above 0")
+        if not isinstance(self.strict, bool):
+            raise TypeError(f"strict={self.strict!r} is not True or False")
+
+    @property
+    def history_bytes(self) -> int:
+        return int(min(self.history_mb, 1e12) * 1e6)
+
+    def includes(self, name: str) -> bool:
+        return self.include is None or any(name == glob or fnmatchcase(name, glob) for glob in self.include)
+
+
+def _check_positive(name: str, value: Any, most: float, wanted: str) -> None:
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"{name}={value!r} is not {wanted}")
+    if not 0 < float(value) <= most:
+        raise ValueError(f"{name}={value!r} is not {wanted}")

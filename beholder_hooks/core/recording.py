@@ -1,0 +1,84 @@
+"""Recordings: frames are spooled as PNGs, and FFmpeg runs on the spool afterwards.
+
+Piping to FFmpeg would hang: a forked DataLoader worker holds the pipe open for ever. A spool also survives a crash.
+"""
+
+import secrets
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from beholder_hooks.core import encode, render, sheet
+from beholder_hooks.core.controls import Controls
+from beholder_hooks.core.folder import Folder
+from beholder_hooks.core.guard import Guard
+from beholder_hooks.core.section import Section
+
+FOLDER = "recordings"
+_ENCODE_WAIT = 15.0
+
+
+class Recorder:
+    def __init__(self, store: Folder, guard: Guard) -> None:
+        self._folder = store / FOLDER
+        self._guard = guard
+        self._name: str | None = None
+        self._shapes: object = None
+        self._count = 0
+        self._encoders: list[tuple[str, subprocess.Popen[str]]] = []
+
+    def add(self, step: int, sections: Sequence[Section], controls: Controls, total: int) -> None:
+        shapes = [(section.name, section.shape) for section in sections]
+        if shapes != self._shapes or not (self._folder / str(self._name)).exists():
+            self.stop()
+        if self._name is None:
+            self._name = f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-step{step}-{secrets.token_hex(2)}"
+            self._shapes, self._count = shapes, 0
+        image = sheet.draw(step, sections, controls, total)
+        self._folder.write(f"{self._name}/{self._count:06d}.png", render.png(image))
+        self._count += 1
+
+    def stop(self) -> None:
+        name, self._name = self._name, None
+        if name is None or not shutil.which("ffmpeg"):
+            return
+        with self._guard("encode a recording", defer=True):
+            if (self._folder / name).exists():
+                self._start_encoder(name)
+
+    def tend(self, recording: bool) -> None:
+        """Ends the recording if it was switched off, and reports encoders that failed."""
+        if not recording:
+            self.stop()
+        for name, encoder in list(self._encoders):
+            if encoder.poll() is not None:
+                self._encoders.remove((name, encoder))
+                assert encoder.stderr is not None
+                with encoder.stderr:
+                    if encoder.returncode:
+                        why = OSError(f"{encoder.stderr.read().strip()}; its frames are in {self._folder / name}")
+                        self._guard.fail("encode a recording", "", why, defer=True)
+
+    def wait(self) -> None:
+        """For a bounded time; an encoder that needs longer goes on without us."""
+        deadline = time.monotonic() + _ENCODE_WAIT
+        for _, encoder in self._encoders:
+            with suppress(subprocess.TimeoutExpired):
+                encoder.wait(max(deadline - time.monotonic(), 0))
+        self.tend(recording=False)
+
+    def _start_encoder(self, name: str) -> None:
+        if len(self._encoders) >= 4:  # a frame whose shape changes at every step must not flood the machine
+            with suppress(subprocess.TimeoutExpired):
+                self._encoders[0][1].wait(1)
+            self.tend(recording=True)
+        if len(self._encoders) < 4:
+            command = [sys.executable, "-I", encode.__file__, str(self._folder / name)]
+            null = subprocess.DEVNULL
+            encoder = subprocess.Popen(
+                command, stdin=null, stdout=null, stderr=subprocess.PIPE, text=True, start_new_session=True
+            )
+            self._encoders.append((name, encoder))

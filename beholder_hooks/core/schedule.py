@@ -1,0 +1,112 @@
+"""What is due at this step. Pure bookkeeping: the time is passed in."""
+
+from dataclasses import dataclass
+from math import inf
+
+from beholder_hooks.core import budget
+from beholder_hooks.core.controls import Controls
+from beholder_hooks.core.leases import View
+from beholder_hooks.core.options import Options
+from beholder_hooks.core.variance import Windows, window_length
+
+_LAST_EARLY_UPDATE = 256
+_KEYFRAME_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What the controls and the open tabs ask of the trainer."""
+
+    controls: Controls = Controls()  # noqa: RUF009 (frozen)
+    views: tuple[View, ...] = ()
+    recorded: str | None = None  # the source being recorded
+
+    @property
+    def watched(self) -> bool:
+        return self.controls.fps > 0 and bool(self.views or self.recorded)
+
+
+@dataclass(frozen=True)
+class Plan:
+    demand: Demand
+    keyframe: bool = False
+    live: bool = False
+    early: bool = False  # a fixed cost, which no account pays for
+
+
+class Schedule:
+    """The worker sets `demand` and pays into the accounts; everything else belongs to the training thread."""
+
+    def __init__(self, options: Options) -> None:
+        self.demand = Demand()
+        self.due_at = 0.0  # nothing is due before this time...
+        self.due_update = 0  # ...and this update of the take
+        self.slowed = False
+        self.live_account = budget.Account(budget.LIVE_SHARE, patience=1.0)
+        self.keyframe_account = budget.Account(budget.KEYFRAME_SHARE * options.overhead)
+        self.windows = Windows(1)
+        self._served = self.demand
+        self._fresh = True  # the demand is new and has not had a full window yet
+        self._frame_at = self._keyframe_at = 0.0
+
+    def ask(self, demand: Demand) -> None:
+        if demand != self.demand:
+            self.demand = demand
+            self.due_at = 0.0
+
+    def restart(self) -> None:
+        self.due_update, self.due_at = 0, 0.0
+        self.windows.clear()
+
+    def plan(self, now: float, update: int) -> Plan | None:
+        demand = self.demand
+        if demand is not self._served:
+            self._adopt(demand)
+        early = update == self.due_update
+        keyframe = update == 0 or (demand.controls.fps > 0 and (early or now >= self._next_keyframe()))
+        # A keyframe alone would replace the watcher's picture with a coarser one.
+        live = demand.watched and (now >= self._next_frame() or (keyframe and self.windows.length == 1))
+        if early:
+            self.due_update = max(2 * update, 1) if update < _LAST_EARLY_UPDATE else -1
+        if keyframe:
+            self._keyframe_at = now + _KEYFRAME_SECONDS
+        if keyframe or live:
+            return Plan(demand, keyframe, live, early)
+        self.settle()
+        return None
+
+    def publishes(self, now: float) -> bool:
+        """Whether the live samples just added make a frame. Call it once for each live capture."""
+        windows, period = self.windows, 1 / (self._served.controls.fps or 1)
+        publish = windows.length == 1 or ((windows.full or self._fresh) and now >= self._frame_at)
+        if publish and now >= self._frame_at:
+            self._frame_at = max(self._frame_at, now - period / 2) + period
+        if windows.full:
+            self.slowed = self.live_account.solvent_at > max(self._frame_at, now)
+            publish, self._fresh = publish or self._fresh, False
+            if windows.length == 1 or self.live_account.solvent_at > now:
+                windows.clear()  # sliding costs too much: wait, then fill the window in one burst
+        return publish
+
+    def settle(self) -> None:
+        served = self._served
+        keyframe = self._next_keyframe() if served.controls.fps > 0 else inf
+        self.due_at = min(keyframe, self._next_frame() if served.watched else inf)
+        if self.demand is not served:  # the worker got in between
+            self.due_at = 0.0
+
+    def _adopt(self, demand: Demand) -> None:
+        before, self._served = self._served, demand
+        if before.controls.mode != demand.controls.mode or window_length(demand.controls) != self.windows.length:
+            self.windows = Windows(window_length(demand.controls))
+        elif not demand.watched or not before.watched:
+            self.windows.clear()
+        self.windows.recount()
+        self._fresh, self._frame_at, self.slowed = True, 0.0, False
+        self.live_account.forgive()  # someone is waiting to see the effect of a click
+
+    def _next_frame(self) -> float:
+        return 0.0 if self.windows.filling else max(self._frame_at, self.live_account.solvent_at)
+
+    def _next_keyframe(self) -> float:
+        return max(self._keyframe_at, self.keyframe_account.solvent_at)

@@ -1,0 +1,33 @@
+"""A take's `status.json`: the trainer's heartbeat."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+from beholder_hooks.core.formats import dump_json, parse_json, reading
+
+PATH = "status.json"
+
+
+@dataclass(frozen=True)
+class Status:
+    rank: int = 0
+    heartbeat: int = 0
+    first_step: int = 0
+    step: int = 0
+    ended: bool = False
+    stalled: bool = False  # the process lives, but update() has not been called for unusually long
+    slowed: bool = False  # the governor holds the video below the rate asked for
+    errors: tuple[str, ...] = ()
+
+    def dump(self) -> bytes:
+        return dump_json(vars(self))
+
+    @classmethod
+    def parse(cls, data: bytes, path: str) -> "Status":
+        content = parse_json(data, path)
+        with reading(path):
+            return cls(**{f.name: _like(f.default, content[f.name]) for f in fields(cls) if f.name in content})
+
+
+def _like(default: Any, value: Any) -> Any:
+    return tuple(map(str, value)) if isinstance(default, tuple) else type(default)(value)
