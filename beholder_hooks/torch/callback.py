@@ -1,0 +1,64 @@
+"""The Lightning callback."""
+
+import os
+from importlib import import_module
+from typing import Any
+
+from beholder_hooks.core.fits import Fits
+from beholder_hooks.core.folder import open_logdir
+from beholder_hooks.torch.model import TorchModel
+
+
+def _callback_classes() -> list[type]:
+    """`lightning.pytorch` and `pytorch_lightning` each accept only their own Callback, so ours is both."""
+    classes, failure = [], None
+    for package in ("lightning.pytorch", "pytorch_lightning"):
+        try:
+            classes.append(import_module(package).Callback)
+        except ImportError as error:
+            failure = error
+    if not classes:
+        raise ImportError("beholder_hooks.torch.BeholderCallback needs Lightning: pip install lightning") from failure
+    return list(dict.fromkeys(classes))
+
+
+class BeholderCallback(*_callback_classes()):  # type: ignore[misc]
+    """Shows a Lightning run in TensorBoard's Beholder tab.
+
+    >>> Trainer(callbacks=[BeholderCallback()]).fit(module)
+
+    Args:
+        logdir: By default, the logger's directory.
+        **options: As for `Beholder`.
+    """
+
+    def __init__(self, logdir: str | os.PathLike[str] | None = None, **options: Any) -> None:
+        super().__init__()
+        if logdir is not None:
+            open_logdir(logdir)
+        self._logdir = logdir
+        self._fits = Fits(options)
+
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        with self._fits.guard("start"):
+            if trainer.is_global_zero:
+                self._fits.start(self._logdir or _logger_directory(trainer), TorchModel(pl_module))
+
+    def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+        engine = self._fits.engine
+        with self._fits.guard("follow the Trainer"):
+            if engine is not None and not trainer.fit_loop._should_accumulate():
+                # The loggers' step. `global_step` counts each optimizer's steps, so it runs double in a GAN.
+                engine.step(trainer.fit_loop.epoch_loop._batches_that_stepped)
+
+    def on_train_end(self, trainer: Any, pl_module: Any) -> None:
+        self._fits.stop()
+
+    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+        self._fits.stop()
+
+
+def _logger_directory(trainer: Any) -> str:
+    # Not `trainer.log_dir`, which is a collective.
+    places = [getattr(logger, kind, None) for kind in ("log_dir", "save_dir") for logger in trainer.loggers]
+    return next(place for place in (*places, trainer.default_root_dir) if isinstance(place, str | os.PathLike))  # type: ignore[return-value]
