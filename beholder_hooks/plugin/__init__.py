@@ -1,0 +1,1 @@
+"""The TensorBoard tab. Nothing here imports a framework."""

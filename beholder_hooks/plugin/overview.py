@@ -1,0 +1,96 @@
+"""Everything that the page shows around the pictures."""
+
+import time
+from dataclasses import asdict
+from typing import Any
+
+from beholder_hooks.core import controls, render, sampling
+from beholder_hooks.core.controls import Controls
+from beholder_hooks.core.folder import Folder
+from beholder_hooks.core.formats import StoreError
+from beholder_hooks.core.run import Take
+from beholder_hooks.core.section import Section, source_of
+from beholder_hooks.core.store import take_names
+from beholder_hooks.plugin import recordings
+from beholder_hooks.plugin.liveness import Liveness
+from beholder_hooks.plugin.runs import Runs
+from beholder_hooks.plugin.shelf import Shelf
+
+
+class Overview:
+    def __init__(self, runs: Runs, shelf: Shelf) -> None:
+        self._runs = runs
+        self._shelf = shelf
+        self._liveness = Liveness()
+        self._last_controls: dict[str, Controls] = {}
+
+    def describe(self, run: str | None, take_name: str | None) -> dict[str, Any]:
+        """Of the given run and take if they exist, else of the first run and its newest take."""
+        runs = self._runs.names()
+        if not runs:
+            return {"runs": []}
+        run = run if run in runs else runs[0]
+        store = self._runs.store(run)
+        takes = take_names(store)
+        if not takes:
+            return {"runs": []}
+        take = Take(store, take_name if take_name in takes else takes[-1])
+        settings, problems = self._controls(store)
+        described: dict[str, Any] = {
+            "runs": runs,
+            "run": run,
+            "takes": takes,
+            "take": take.name,
+            "controls": asdict(settings),
+            "unwritable": store.why_unwritable(),
+            "palettes": _palettes(settings),
+        }
+        try:
+            described |= self._take(take, settings, problems) | {"recordings": recordings.listing(store)}
+        except StoreError as error:
+            problems.append(str(error))
+        return described | {"problems": problems}
+
+    def _controls(self, store: Folder) -> tuple[Controls, list[str]]:
+        try:
+            self._last_controls[str(store)], problems = controls.load(store)
+        except StoreError as error:
+            problems = [str(error)]  # like the trainer, keep the last settings that could be read
+        return self._last_controls.get(str(store), Controls()), [f"config.json: {problem}" for problem in problems]
+
+    def _take(self, take: Take, settings: Controls, problems: list[str]) -> dict[str, Any]:
+        status, steps = take.status(), take.steps()
+        problems += [f"The trainer {error}" for error in status.errors if controls.PATH not in error]
+        sections = self._shelf.newest(take, steps)
+        offered = {source_of(section.name) for section in sections}
+        source = settings.source_among(offered)
+        return {
+            "state": self._liveness.state(str(take.folder), status, time.monotonic()),
+            "step": max([status.step, *steps[-1:]]),
+            "slowed": status.slowed,
+            "steps": steps,
+            "sources": [each for each in controls.SOURCES if each in offered],
+            "source": source,
+            "sections": [_entry(section) for section in sections if source_of(section.name) == source],
+        }
+
+
+def _palettes(settings: Controls) -> dict[str, str]:
+    return {name: render.palette(name).tobytes().hex() for name in (settings.colormap, render.DIVERGING)}
+
+
+def _entry(section: Section) -> dict[str, Any]:
+    """Enough for the page to lay out a section before it has the picture."""
+    axes = section.axes
+    overview = [len(r) for r in sampling.choose(section.shape, axes, sampling.limit_for(section.name, None))]
+    is_image = axes.kind == "image"
+    return {
+        "name": section.name,
+        "shape": section.shape,
+        "dtype": section.dtype,
+        "rows": axes.rows,
+        "columns": axes.columns,
+        "image": is_image,
+        "overview": overview[:2] if is_image else axes.grid_shape(overview),
+        "chunk": (1, 1) if is_image else axes.chunk_shape(overview),
+    }

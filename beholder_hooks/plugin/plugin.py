@@ -1,0 +1,69 @@
+"""The TensorBoard plugin: one route table."""
+
+from typing import Any
+
+from tensorboard.plugins import base_plugin
+from werkzeug import Request, Response
+
+from beholder_hooks.core import controls
+from beholder_hooks.plugin import recordings, web
+from beholder_hooks.plugin.overview import Overview
+from beholder_hooks.plugin.pictures import Pictures
+from beholder_hooks.plugin.runs import Runs
+from beholder_hooks.plugin.screen import Screen
+from beholder_hooks.plugin.shelf import Shelf
+from beholder_hooks.plugin.viewers import Viewers
+
+
+class BeholderPlugin(base_plugin.TBPlugin):
+    plugin_name = "beholder"
+
+    def __init__(self, context: base_plugin.TBContext) -> None:
+        self._runs = Runs(context.logdir, getattr(context.flags, "logdir_spec", ""))
+        shelf = Shelf()
+        self._pictures = Pictures()
+        self._viewers = Viewers()
+        self._overview = Overview(self._runs, shelf)
+        self._screen = Screen(shelf, self._pictures)
+
+    def is_active(self) -> bool:
+        # Always: TensorBoard may start before the trainer, and an empty tab says which line to add.
+        return True
+
+    def frontend_metadata(self) -> base_plugin.FrontendMetadata:
+        return base_plugin.FrontendMetadata(es_module_path="/static/index.js", tab_name="Beholder", disable_reload=True)
+
+    def get_plugin_apps(self) -> dict[str, Any]:
+        return {
+            **web.static_routes("beholder_hooks.plugin"),
+            "/state": web.route("GET", self._state),
+            "/controls": web.route("POST", self._controls),
+            "/lease": web.route("POST", self._lease),
+            "/frame": web.route("POST", self._frame),
+            "/value": web.route("GET", self._value),
+            "/recording": web.route("GET", self._recording),
+        }
+
+    def _state(self, request: Request) -> Response:
+        return web.reply(self._overview.describe(request.args.get("run"), request.args.get("take")))
+
+    def _controls(self, request: Request) -> Response:
+        body = web.body(request)
+        controls.save(self._runs.store(body["run"]), dict(body["changes"]))
+        return web.reply({})
+
+    def _lease(self, request: Request) -> Response:
+        body = web.body(request)
+        self._viewers.renew(self._runs.store(body["run"]), body["viewer"], body["take"], body["sections"])
+        return web.reply({})
+
+    def _frame(self, request: Request) -> Response:
+        body = web.body(request)
+        return web.reply(self._screen.show(self._runs.store(body["run"]), body))
+
+    def _value(self, request: Request) -> Response:
+        query = request.args
+        return web.reply(self._pictures.value(query["picture"], int(query["row"]), int(query["column"])))
+
+    def _recording(self, request: Request) -> Response:
+        return recordings.download(request, self._runs.store(request.args["run"]), request.args["name"])

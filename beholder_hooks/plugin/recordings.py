@@ -1,0 +1,47 @@
+"""Lists a run's recordings and serves them: a video as it is, a folder of PNGs as a zip file."""
+
+import re
+import tempfile
+import zipfile
+from typing import IO, Any
+
+from werkzeug import Request, Response
+from werkzeug.exceptions import NotFound
+from werkzeug.wsgi import wrap_file
+
+from beholder_hooks.core.folder import Folder
+from beholder_hooks.core.formats import MOST_NPZ_BYTES
+from beholder_hooks.core.recording import FOLDER
+from beholder_hooks.plugin.web import HEADERS
+
+_NAME = re.compile(r"[\w-]{1,100}(\.webm)?", re.ASCII)
+
+
+def listing(store: Folder) -> list[dict[str, Any]]:
+    """Newest first."""
+    videos = [{"name": name, "bytes": stamp.size} for name, stamp in store.files(FOLDER).items()]
+    spools = [{"name": name, "frames": len(store.names(f"{FOLDER}/{name}"))} for name in store.folders(FOLDER)[-50:]]
+    known = (each for each in (*videos, *spools) if _NAME.fullmatch(str(each["name"])))
+    return sorted(known, key=lambda each: str(each["name"]), reverse=True)
+
+
+def download(request: Request, store: Folder, name: str) -> Response:
+    if not _NAME.fullmatch(name):
+        raise NotFound(f"there is no recording {name!r:.100}")
+    is_video = name.endswith(".webm")
+    file = store.open(f"{FOLDER}/{name}") if is_video else _zip(store / f"{FOLDER}/{name}", name)
+    headers = {**HEADERS, "Content-Length": str(file.seek(0, 2))}
+    headers["Content-Disposition"] = f'attachment; filename="{name}{"" if is_video else ".zip"}"'
+    file.seek(0)
+    mimetype = "video/webm" if is_video else "application/zip"
+    return Response(wrap_file(request.environ, file), 200, headers, mimetype, direct_passthrough=True)
+
+
+def _zip(spool: Folder, name: str) -> IO[bytes]:
+    if not spool.exists():
+        raise NotFound(f"there is no recording {name!r}")
+    file = tempfile.TemporaryFile()  # noqa: SIM115 (the response closes it)
+    with zipfile.ZipFile(file, "w") as archive:
+        for frame in sorted(spool.files()):
+            archive.writestr(f"{name}/{frame}", spool.read(frame, MOST_NPZ_BYTES))
+    return file

@@ -1,0 +1,58 @@
+"""Maps the names of runs to their directories, for `--logdir` and `--logdir_spec` alike."""
+
+import re
+import time
+
+from werkzeug.exceptions import BadRequest, NotFound
+
+from beholder_hooks.core.folder import STORE, Folder, open_logdir
+from beholder_hooks.core.run import Take, find_runs
+from beholder_hooks.core.store import TAKE_NAME
+
+
+class Runs:
+    def __init__(self, logdir: str | None, logdir_spec: str | None) -> None:
+        self._places = [("", logdir)] if logdir else [_split(part) for part in (logdir_spec or "").split(",") if part]
+        self._opened: list[tuple[str, Folder]] | None = None
+        self._names: list[str] = []
+        self._search_at = 0.0
+
+    def names(self) -> list[str]:
+        """The runs that have Beholder data. A search that takes long is repeated rarely."""
+        started = time.monotonic()
+        if started >= self._search_at:
+            roots = self._roots()
+            self._names = [f"{label}/{run}" if label else run for label, root in roots for run in find_runs(root)]
+            self._search_at = time.monotonic() + 0.5 + 20 * (time.monotonic() - started)
+        return self._names
+
+    def folder(self, run: object) -> Folder:
+        if not isinstance(run, str) or "\0" in run or run.startswith("/") or ".." in re.split(r"[/\\]", run):
+            raise BadRequest(f"run={run!r:.100} is not the name of a run inside the log directory")
+        for label, root in self._roots():
+            if not label or run == label or run.startswith(f"{label}/"):
+                folder = root / (run.removeprefix(label).lstrip("/") or ".")
+                if folder.exists():
+                    return folder
+        raise NotFound(f"there is no run {run!r:.100}")
+
+    def store(self, run: object) -> Folder:
+        return self.folder(run) / STORE
+
+    def _roots(self) -> list[tuple[str, Folder]]:
+        # Not in the constructor: a bad directory must not stop TensorBoard from starting.
+        if self._opened is None:
+            self._opened = [(label, open_logdir(path, fenced=True)) for label, path in self._places]
+        return self._opened
+
+
+def _split(part: str) -> tuple[str, str]:
+    label, colon, path = part.partition(":")
+    is_label = colon and "/" not in label and not path.startswith(("//", "\\"))
+    return (label, path) if is_label else ("", part)
+
+
+def take_of(store: Folder, name: object) -> Take:
+    if not isinstance(name, str) or not TAKE_NAME.fullmatch(name):
+        raise BadRequest(f"take={name!r:.100} is not the name of a take")
+    return Take(store, name)

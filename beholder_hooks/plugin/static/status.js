@@ -1,0 +1,54 @@
+// The line above the pictures: the step, the state of the run, and anything that went wrong.
+
+import { el, fill, setText } from "./dom.js";
+import * as format from "./format.js";
+
+const DETAILS = {
+  stalled: "The trainer is running, but has made no step for unusually long.",
+  stopped: "No heartbeat: the trainer was killed, or has stalled completely.",
+  paused: "Updates per second is 0. Training goes on.",
+};
+
+export class Status {
+  constructor(app) {
+    this.app = app;
+    this.state = el("span", { className: "state", role: "status" });
+    this.step = el("span", { className: "step" });
+    this.detail = el("span", { className: "detail" });
+    this.line = el("div", { className: "status" }, this.state, this.step, this.detail);
+    this.problems = el("ul", { className: "problems", role: "alert" });
+    this.node = el("div", {}, this.line, this.problems);
+    this.arrivals = [];
+  }
+
+  update() {
+    const { state, pictureStep, errors } = this.app;
+    const problems = [...(state.problems ?? []), ...new Set(Object.values(errors).filter(Boolean))];
+    fill(this.problems, problems, () => problems.map((problem) => el("li", {}, problem)));
+    this.line.hidden = !state.state;
+    if (!state.state) return;
+    const name = errors.state ? "offline" : state.state === "live" && !state.controls.fps ? "paused" : state.state;
+    this.state.dataset.state = name;
+    setText(this.state, format.title(name));
+    setText(this.step, `Step ${format.count(pictureStep ?? state.step)}`);
+    setText(this.detail, [this.lag(name), DETAILS[name], name === "live" && this.rate()].filter(Boolean).join(" "));
+  }
+
+  lag(name) {
+    const { state, view, pictureStep } = this.app;
+    const flowing = name === "live" && view.step === null && !state.slowed && !state.unwritable;
+    if (flowing || pictureStep === null || pictureStep >= state.step) return "";
+    return `Training ${name === "ended" ? "ended" : name === "stopped" ? "was last" : "is"} at step ${format.count(state.step)}.`;
+  }
+
+  rate() {
+    const { state, view, pictureStep } = this.app;
+    const now = performance.now();
+    if (pictureStep !== this.counted) this.arrivals.push(now);
+    this.counted = pictureStep;
+    this.arrivals = this.arrivals.filter((time) => now - time < 4000);
+    if (!state.slowed || view.step !== null) return "";
+    const rate = this.arrivals.length < 4 ? "under 1 frame" : `about ${Math.round(this.arrivals.length / 4)} frames`;
+    return `Slowed to ${rate} a second, to keep the cost to training under 5%.`;
+  }
+}

@@ -1,0 +1,38 @@
+"""Writes the tabs' leases, and clears away those of tabs that are gone."""
+
+import itertools
+import threading
+import time
+from typing import Any
+
+from beholder_hooks.core import leases
+from beholder_hooks.core.folder import Folder, Stamp
+from beholder_hooks.plugin.runs import take_of
+
+_SWEEP_SECONDS = 60.0
+
+
+class Viewers:
+    def __init__(self) -> None:
+        self._counter = itertools.count()
+        self._swept: dict[str, tuple[float, dict[str, Stamp]]] = {}
+        self._lock = threading.Lock()
+
+    def renew(self, store: Folder, viewer: str, take: str, sections: Any) -> None:
+        """No sections ends the lease."""
+        views = leases.parse_views(sections)
+        if views and take_of(store, take).folder.exists():
+            leases.renew(store, viewer, next(self._counter), take, views)
+        else:
+            store.remove(leases.path_of(viewer))
+        with self._lock:
+            self._sweep(store)
+
+    def _sweep(self, store: Folder) -> None:
+        now = time.monotonic()
+        when, before = self._swept.get(str(store), (now - _SWEEP_SECONDS, {}))
+        if now - when >= _SWEEP_SECONDS:
+            files = store.files("viewers")
+            for name, _ in files.items() & before.items():
+                store.remove(f"viewers/{name}")
+            self._swept[str(store)] = now, files

@@ -1,0 +1,91 @@
+"""HTTP plumbing that the tabs share: methods, origins, errors and JSON."""
+
+import json
+import math
+from collections.abc import Callable
+from functools import partial
+from importlib.resources import files
+from typing import Any
+
+from werkzeug import Request, Response
+from werkzeug.exceptions import BadRequest, Forbidden, HTTPException, MethodNotAllowed
+
+from beholder_hooks.core.formats import StoreError
+
+_TYPES = {"js": "text/javascript", "css": "text/css"}
+_MOST_BODY_BYTES = 4_000_000
+HEADERS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-cache"}
+
+
+def route(method: str, handler: Callable[[Request], Response]) -> Any:
+    """A WSGI app that answers every foreseen failure with `{"error": message}`."""
+
+    @Request.application
+    def app(request: Request) -> Response:
+        try:
+            if request.method != method:
+                raise MethodNotAllowed([method], f"this route takes {method}")
+            request.max_content_length = _MOST_BODY_BYTES
+            return handler(request)
+        except HTTPException as error:
+            response = reply({"error": error.description}, error.code or 400)
+            if error.code == 405:
+                response.headers["Allow"] = method
+            return response
+        except StoreError as error:
+            return reply({"error": str(error)}, 422)
+        except KeyError as error:
+            return reply({"error": f"the request lacks {error}"}, 400)
+        except (TypeError, ValueError, OverflowError, RecursionError) as error:
+            return reply({"error": str(error)}, 400)
+        except OSError as error:
+            return reply({"error": str(error)}, 404 if isinstance(error, FileNotFoundError) else 503)
+
+    return app
+
+
+def body(request: Request) -> dict[str, Any]:
+    """A JSON object from our own page.
+
+    A page of another origin cannot send this content type without a preflight, which we never grant.
+    """
+    site, origin = request.headers.get("Sec-Fetch-Site"), request.headers.get("Origin")
+    if site is None and origin is not None:  # browsers send Sec-Fetch-Site only to HTTPS and localhost
+        hosts = (request.host, request.headers.get("X-Forwarded-Host"))
+        site = "same-origin" if origin.partition("://")[2] in hosts else "cross-site"
+    if request.mimetype != "application/json" or site not in (None, "same-origin"):
+        raise Forbidden("this route takes application/json from TensorBoard's own origin")
+    content = json.loads(request.get_data())
+    if not isinstance(content, dict):
+        raise BadRequest("the body is not a JSON object")
+    return content
+
+
+def reply(content: Any, status: int = 200) -> Response:
+    try:
+        text = json.dumps(content, allow_nan=False, separators=(",", ":"))
+    except ValueError:
+        text = json.dumps(_spell_non_finite(content), separators=(",", ":"))
+    return Response(text, status, HEADERS, mimetype="application/json")
+
+
+def _spell_non_finite(content: Any) -> Any:
+    """As TensorBoard does: "NaN", "Infinity" and "-Infinity"."""
+    if isinstance(content, float) and not math.isfinite(content):
+        return json.dumps(content)
+    if isinstance(content, dict):
+        return {key: _spell_non_finite(value) for key, value in content.items()}
+    return [_spell_non_finite(item) for item in content] if isinstance(content, list | tuple) else content
+
+
+def static_routes(package: str, prefix: str = "/static") -> dict[str, Any]:
+    """One route for each file, so that no path from a request ever reaches the disk."""
+    return {
+        f"{prefix}/{file.name}": route("GET", partial(_static, file, _TYPES[suffix]))
+        for file in files(package).joinpath("static").iterdir()
+        if (suffix := file.name.rpartition(".")[2]) in _TYPES
+    }
+
+
+def _static(file: Any, mimetype: str, request: Request) -> Response:
+    return Response(file.read_bytes(), 200, HEADERS, mimetype=mimetype)
