@@ -1,0 +1,52 @@
+"""Trains a small convnet on handwritten digits, with TensorBoard beside it. Ctrl-C stops both."""
+
+import argparse
+import signal
+import time
+from collections import OrderedDict
+
+import digits
+import launch
+import torch
+from torch import nn
+from torch.utils.tensorboard import SummaryWriter
+
+from beholder_hooks import Beholder
+
+
+def convnet() -> nn.Module:
+    convolutions = OrderedDict(conv1=nn.Conv2d(1, 32, 3), relu1=nn.ReLU(), conv2=nn.Conv2d(32, 48, 3), relu2=nn.ReLU())
+    head = OrderedDict(flatten=nn.Flatten(), dropout=nn.Dropout(0.3), head=nn.Linear(48 * 16, 10))
+    return nn.Sequential(convolutions | head)
+
+
+def train(logdir: str, steps: int) -> None:
+    model = convnet()
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-3, weight_decay=0.3)
+    with Beholder(logdir, model) as beholder, SummaryWriter(logdir, flush_secs=2) as writer:
+        for step in range(steps):
+            images, labels = map(torch.from_numpy, digits.batch())
+            images = images.view(-1, 1, 8, 8)
+            optimizer.zero_grad()
+            loss = nn.functional.cross_entropy(model(images + 0.25 * torch.randn_like(images)), labels)
+            loss.backward()
+            optimizer.step()
+            beholder.update(loss=loss)
+            writer.add_scalar("loss", loss.item(), step)
+            time.sleep(0.02)  # or the learning would be over before the browser is open
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--logdir", default=time.strftime("logs/demo-%Y%m%d-%H%M%S"))
+    parser.add_argument("--port", type=int, default=6006)
+    parser.add_argument("--steps", type=int, default=50_000)
+    args = parser.parse_args()
+    torch.set_num_threads(1)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with launch.tensorboard(args.logdir, args.port) as url:
+        print(f"\nWatch the weights at {url}#beholder  (Ctrl-C stops)\n", flush=True)
+        train(args.logdir, args.steps)
+        print("Training has ended. TensorBoard goes on until Ctrl-C.", flush=True)
+        while True:
+            time.sleep(60)
