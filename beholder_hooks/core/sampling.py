@@ -7,7 +7,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from math import isqrt, prod
+from math import floor, isqrt, prod
 from typing import NamedTuple
 
 from beholder_hooks.core.layout import Axes, Shape
@@ -114,7 +114,7 @@ def _crop(group: list[range], start: int, length: int) -> list[range]:
         at = min(int(middle // inner), chunks - 1)
         return [range(at, at + 1), *_crop(group[1:], max(start - at * inner, 0), length)]
     count = min(max(length // inner, 1), chunks)
-    first = min(max(round(middle / inner - count / 2), 0), chunks - count)
+    first = min(max(floor(middle / inner - count / 2 + 0.5), 0), chunks - count)
     return [range(first, first + count), *group[1:]]
 
 

@@ -40,6 +40,9 @@ class BeholderCallback(_callback_class()):  # type: ignore[misc]
         self._first_batch = 0
         self._supports_tf_logs = True  # or tf-keras would wait for the device to convert the logs
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: None if key in ("model", "_model", "_steps") else value for key, value in vars(self).items()}
+
     def on_train_begin(self, logs: Any = None) -> None:
         self._steps = None
         with self._fits.guard("start"):

@@ -39,6 +39,9 @@ class BeholderCallback(*_callback_classes()):  # type: ignore[misc]
         self._logdir = logdir
         self._fits = Fits(options)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_logdir": self._logdir, "_fits": self._fits}  # not the module's log(), which Lightning attaches
+
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         with self._fits.guard("start"):
             if trainer.is_global_zero:
