@@ -1,0 +1,58 @@
+import os
+import re
+import shutil
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.programs import tensorboard
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=150, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def logdir(tmp_path):
+    return tmp_path / "logs"
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    from playwright.sync_api import sync_playwright
+
+    path = os.environ.get("CHROMIUM") or shutil.which("chromium")
+    assert path, "Chromium is not on PATH; install it, or set CHROMIUM to its path"
+    with sync_playwright() as playwright:
+        offline = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+        yield playwright.chromium.launch(executable_path=path, args=offline, ignore_default_args=["--hide-scrollbars"])
+
+
+@pytest.fixture
+def page(chromium):
+    """A page on which an uncaught error of our scripts fails the test."""
+    context = chromium.new_context(viewport={"width": 1280, "height": 1000})
+    page, errors = context.new_page(), []
+    page.on("pageerror", lambda error: "/plugin/" in (error.stack or "") and errors.append(error.stack))
+    yield page
+    context.close()
+    assert not errors
+
+
+@pytest.fixture(scope="session")
+def board(tmp_path_factory):
+    """One TensorBoard, with default flags, above the runs of many tests."""
+    root = tmp_path_factory.mktemp("board")
+    with tensorboard("--logdir", root) as url:
+        yield SimpleNamespace(root=root, url=url)
+
+
+@pytest.fixture
+def run(board, request):
+    """A directory that the shared TensorBoard serves as a run of its own name."""
+    return board.root / re.sub(r"\W", "_", request.node.name)

@@ -1,0 +1,88 @@
+"""Drives the tab in Chromium, and reads its pictures back from screenshots."""
+
+import io
+import itertools
+import time
+from contextlib import contextmanager
+
+import numpy as np
+from PIL import Image
+from playwright.sync_api import expect
+
+from beholder_hooks import Beholder
+from tests.support.watching import repeating, takes, until
+
+expect.set_options(timeout=20_000)
+
+
+class Tab:
+    def __init__(self, page, url, run=None, plugin="beholder"):
+        self.page = page
+        page.goto(url if "#" in url else f"{url}#{plugin}")
+        self.frame = page.frame_locator(f"iframe[src*='name={plugin}']")
+        if run is not None:
+            self.label("Run").select_option(run)
+
+    def __call__(self, selector):
+        return self.frame.locator(selector)
+
+    def label(self, text):
+        return self.frame.get_by_label(text, exact=True)
+
+    def button(self, text):
+        return self.frame.get_by_role("button", name=text)
+
+    def section(self, name):
+        return self.frame.locator("section").filter(has=self.frame.get_by_role("heading", name=name, exact=True))
+
+    def step(self, name):
+        return int(until(lambda: self.section(name).get_attribute("data-step")))
+
+    def pause(self, name):
+        """Pauses, and returns the step at which the section came to rest."""
+        self.label("Updates per second").fill("0")
+        expect(self(".state")).to_have_text("Paused")
+        return self.at_rest(name)
+
+    def at_rest(self, name):
+        steps = [None, self.step(name)]
+        while steps[-1] != steps[-2]:
+            time.sleep(1)
+            steps.append(self.step(name))
+        return steps[-1]
+
+    def blocks(self, name, rows, columns, chunk=(1, 1)):
+        """The colour of each block as the screen shows it. Fails unless every block is of one colour."""
+        canvas = self.section(name).locator(".picture canvas")
+        self.page.mouse.move(0, 0)
+        pixels = np.asarray(Image.open(io.BytesIO(canvas.screenshot())).convert("RGB")).astype(int)
+        box = canvas.bounding_box()
+        pixels = pixels[: round(box["height"]), : round(box["width"])]
+        for axis, (count, each) in enumerate(zip((rows, columns), chunk, strict=True)):
+            gutters = count // each - 1 if each > 1 else 0
+            pitch = (pixels.shape[axis] + 1) // (gutters + 1)
+            pixels = np.delete(pixels, [pitch * (n + 1) - 1 for n in range(gutters)], axis)
+        blocks = pixels.reshape(rows, pixels.shape[0] // rows, columns, pixels.shape[1] // columns, 3)
+        assert (blocks == blocks[:, :1, :, :1]).all()
+        return blocks[:, 0, :, 0]
+
+    def shows(self, name, expected, chunk=(1, 1)):
+        """Waits until the section has these colours."""
+        self.step(name)
+
+        def matches():
+            try:
+                return np.abs(self.blocks(name, *expected.shape[:2], chunk) - expected).max() <= 8
+            except (ValueError, AssertionError):  # still a picture of another size
+                return False
+
+        return until(matches, seconds=15)
+
+
+@contextmanager
+def training(logdir, given, pause=0.01, **options):
+    """A trainer on a thread of its own. `given(step)` returns the arguments of update()."""
+    steps = itertools.count()
+    with Beholder(logdir, **options) as beholder, repeating(lambda: beholder.update(**given(next(steps))), pause):
+        until(lambda: takes(logdir))
+        yield beholder

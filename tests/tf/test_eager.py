@@ -1,0 +1,74 @@
+import time
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from beholder_hooks import Beholder, BeholderWarning, read_run
+from tests.support import oracles
+from tests.support.watching import watched_closely
+
+
+class Net(tf.Module):
+    def __init__(self):
+        self.random = tf.random.Generator.from_seed(0)
+        self.kernel = tf.Variable(self.random.normal([2, 3, 3, 4]))  # by its shape, a batch of activations
+        self.scale = tf.Variable(1.0)
+
+    @tf.function
+    def train(self):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(
+                (self.scale * tf.nn.conv2d(self.random.normal([4, 8, 8, 3]), self.kernel, 1, "SAME")) ** 2
+            )
+        gradients = tape.gradient(loss, self.trainable_variables)
+        for variable, gradient in zip(self.trainable_variables, gradients, strict=True):
+            variable.assign_sub(1e-3 * gradient)
+        return loss, gradients
+
+
+def test_a_gradient_tape_loop_shows_its_module_and_its_arrays(logdir):
+    net = Net()
+    with Beholder(logdir, net, strict=True) as beholder:
+        for step in range(3):
+            loss, gradients = net.train()
+            beholder.update(arrays=gradients, loss=loss, step=tf.constant(step))
+    frame = read_run(logdir).frame(2)
+    np.testing.assert_array_equal(frame["weights/Variable:0"].values, oracles.kernel_grid(net.kernel.numpy()))
+    assert frame["weights/Variable:0#2"].values == net.scale.numpy()
+    assert frame["arrays/1"].values == gradients[1].numpy()
+
+
+def test_training_is_bit_identical_and_traced_once_watched_or_not(tmp_path):
+    def result(logdir):
+        net = Net()
+        beholder = logdir and Beholder(logdir, net, strict=True)
+        for _ in range(80):
+            loss, gradients = net.train()
+            if beholder:
+                beholder.update(arrays=gradients, loss=loss)
+                time.sleep(0.01)
+        return net.kernel.numpy().tobytes(), net.train.experimental_get_tracing_count()
+
+    with watched_closely(tmp_path / "watched", "weights/Variable:0", "arrays/0"):
+        watched = result(tmp_path / "watched")
+    assert result(None) == result(tmp_path / "unwatched") == watched
+
+
+def test_tensorflow_and_jax_arrays_of_every_kind_are_shown(logdir):
+    import jax.numpy as jnp
+
+    dense = np.array([[0, 0], [1, 2], [0, 0]], np.float32)
+    arrays = [tf.cast(dense, kind) for kind in (tf.bfloat16, tf.float16, tf.int64, tf.complex128)]
+    arrays += [tf.IndexedSlices(dense[1:2], tf.constant([1]), tf.constant([3, 2])), tf.sparse.from_dense(dense)]
+    arrays += [jnp.asarray(dense), jnp.asarray(dense, jnp.bfloat16)]
+    with Beholder(logdir, strict=True) as beholder:
+        beholder.update(arrays=arrays)
+    frame = read_run(logdir).frame(0)
+    assert [section.values.tolist() for section in frame.values()] == [dense.tolist()] * len(arrays)
+    assert frame["arrays/0"].dtype == frame["arrays/7"].dtype == "bfloat16"
+
+
+def test_a_graph_tensor_is_explained(logdir):
+    with tf.Graph().as_default(), pytest.warns(BeholderWarning, match="graph tensor"), Beholder(logdir) as beholder:
+        beholder.update(arrays=[tf.ones(3)])

@@ -1,0 +1,77 @@
+import time
+
+import numpy as np
+import pytest
+import tensorflow.compat.v1 as tf
+
+from beholder_hooks import Beholder, read_run
+from beholder_hooks.tf import BeholderHook
+from tests.support import oracles
+from tests.support.watching import takes, watched_closely
+
+
+class Job:
+    def __init__(self, resource=True):
+        tf.set_random_seed(0)
+        self.kernel = tf.get_variable("conv/kernel", [3, 3, 2, 4], use_resource=resource)
+        self.table = tf.get_variable("table", [9000, 128], use_resource=resource)
+        images = tf.reshape(tf.gather(self.table, tf.random.uniform([4], 0, 9000, tf.int32)), [4, 8, 8, 2])
+        self.loss = tf.reduce_mean((tf.nn.conv2d(images, self.kernel, 1, "SAME") - 1) ** 2)
+        self.train = tf.train.GradientDescentOptimizer(0.1).minimize(self.loss, tf.train.get_or_create_global_step())
+
+
+@pytest.mark.parametrize("resource", [True, False])
+def test_the_hook_follows_the_global_step_through_evaluation_and_a_resume(tmp_path, resource):
+    for first in (1, 12):
+        with tf.Graph().as_default():
+            job, seen = Job(resource), {}
+            hooks = [BeholderHook(tmp_path, loss=job.loss, strict=True)]
+            quiet = {"save_summaries_steps": None, "log_step_count_steps": None}
+            with tf.train.MonitoredTrainingSession(checkpoint_dir=str(tmp_path), hooks=hooks, **quiet) as session:
+                assert tf.get_default_graph().finalized
+                for step in range(first, first + 11):
+                    session.run(job.train)
+                    seen[step] = session.run([job.kernel, job.table])  # a run that is no training step
+        run = read_run(tmp_path)
+        assert (run.steps[0], run.steps[-1]) == (first, first + 10)
+        for step in run.steps:
+            frame = run.frame(step)
+            np.testing.assert_array_equal(frame["weights/conv/kernel:0"].values, oracles.kernel_grid(seen[step][0]))
+            oracles.assert_true_sample(frame["weights/table:0"], seen[step][1])
+    assert len(takes(tmp_path)) == 2
+
+
+def test_a_script_for_the_old_beholder_works_and_its_graph_is_untouched(logdir):
+    with tf.Graph().as_default() as graph, tf.Session() as session:
+        job, beholder = Job(), Beholder(str(logdir), strict=True)
+        session.run(tf.global_variables_initializer())
+        version = graph.version
+        for _ in range(4):
+            session.run(job.train)
+            beholder.update(session=session, arrays=[np.eye(2)], frame=np.ones((4, 5)))
+        kernel = session.run(job.kernel)
+        assert graph.version == version
+    beholder.close()  # after the session
+    frame = read_run(logdir).frame(2)
+    assert list(frame) == ["weights/conv/kernel:0", "weights/table:0", "arrays/0", "frame"]
+    assert np.abs(frame["weights/conv/kernel:0"].values - oracles.kernel_grid(kernel)).max() < 0.01
+
+
+@pytest.mark.parametrize("entry", ["hook", "update"])
+def test_training_is_bit_identical_watched_or_not(tmp_path, entry):
+    def result(logdir):
+        with tf.Graph().as_default():
+            job = Job()
+            hooks = [BeholderHook(logdir, loss=job.loss, strict=True)] if logdir and entry == "hook" else []
+            beholder = Beholder(logdir, strict=True) if logdir and entry == "update" else None
+            with tf.train.MonitoredSession(hooks=hooks) as session:
+                for _ in range(80):
+                    session.run(job.train)
+                    if beholder:
+                        beholder.update(session=session)
+                    time.sleep(0.01 if logdir else 0)
+                return [value.tobytes() for value in session.run([job.kernel, job.table])]
+
+    with watched_closely(tmp_path / "watched", "weights/table:0", "gradients/conv/kernel:0"):
+        watched = result(tmp_path / "watched")
+    assert result(None) == result(tmp_path / "unwatched") == watched
