@@ -1,7 +1,8 @@
 """Everything that the page shows around the pictures."""
 
 import time
-from dataclasses import asdict
+from collections.abc import Mapping
+from dataclasses import asdict, replace
 from typing import Any
 
 from beholder_hooks.core import controls, render, sampling
@@ -16,6 +17,8 @@ from beholder_hooks.plugin.liveness import Liveness
 from beholder_hooks.plugin.runs import Runs
 from beholder_hooks.plugin.shelf import Shelf
 
+_LOOK = ("source", "colormap", "scaling")
+
 
 class Overview:
     def __init__(self, runs: Runs, shelf: Shelf) -> None:
@@ -24,8 +27,13 @@ class Overview:
         self._liveness = Liveness()
         self._last_controls: dict[str, Controls] = {}
 
-    def describe(self, run: str | None, take_name: str | None) -> dict[str, Any]:
-        """Of the given run and take if they exist, else of the first run and its newest take."""
+    def describe(
+        self, run: str | None, take_name: str | None, step: int | None, look: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """Of the given run and take if they exist, else of the first run and its newest take.
+
+        `look` holds the settings in which this tab differs from the shared controls.
+        """
         runs = self._runs.names()
         if not runs:
             return {"runs": []}
@@ -35,7 +43,8 @@ class Overview:
         if not takes:
             return {"runs": []}
         take = Take(store, take_name if take_name in takes else takes[-1])
-        settings, problems = self._controls(store)
+        shared, problems = self._controls(store)
+        settings = replace(shared, **controls.parse({key: look[key] for key in _LOOK if key in look})[0])
         described: dict[str, Any] = {
             "runs": runs,
             "run": run,
@@ -46,7 +55,8 @@ class Overview:
             "palettes": _palettes(settings),
         }
         try:
-            described |= self._take(take, settings, problems) | {"recordings": recordings.listing(store)}
+            described |= self._take(take, step, settings, problems) | {"recordings": recordings.listing(store)}
+            described["shared"] = asdict(shared) | {"source": shared.source_among(described["sources"])}
         except StoreError as error:
             problems.append(str(error))
         return described | {"problems": problems}
@@ -58,12 +68,14 @@ class Overview:
             problems = [str(error)]  # like the trainer, keep the last settings that could be read
         return self._last_controls.get(str(store), Controls()), [f"config.json: {problem}" for problem in problems]
 
-    def _take(self, take: Take, settings: Controls, problems: list[str]) -> dict[str, Any]:
+    def _take(self, take: Take, step: int | None, settings: Controls, problems: list[str]) -> dict[str, Any]:
         status, steps = take.status(), take.steps()
         problems += [f"The trainer {error}" for error in status.errors if controls.PATH not in error]
         sections = self._shelf.newest(take, steps)
         offered = {source_of(section.name) for section in sections}
         source = settings.source_among(offered)
+        if step is not None:
+            sections = [each for each in self._shelf.keyframe(take, step) if source_of(each.name) == source] or sections
         return {
             "state": self._liveness.state(str(take.folder), status, time.monotonic()),
             "step": max([status.step, *steps[-1:]]),

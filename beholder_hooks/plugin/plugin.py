@@ -1,5 +1,6 @@
 """The TensorBoard plugin: one route table."""
 
+import json
 from typing import Any
 
 from tensorboard.plugins import base_plugin
@@ -45,7 +46,11 @@ class BeholderPlugin(base_plugin.TBPlugin):
         }
 
     def _state(self, request: Request) -> Response:
-        return web.reply(self._overview.describe(request.args.get("run"), request.args.get("take")))
+        query = request.args
+        look = dict(json.loads(query.get("look", "{}")))
+        return web.reply(
+            self._overview.describe(query.get("run"), query.get("take"), query.get("step", type=int), look)
+        )
 
     def _controls(self, request: Request) -> Response:
         body = web.body(request)

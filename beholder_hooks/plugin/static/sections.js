@@ -1,6 +1,7 @@
 // The scrolling list of sections. Only those on screen hold a picture, and only those are asked of the trainer.
 
 import { el } from "./dom.js";
+import { matcher } from "./outline.js";
 import { Section } from "./section.js";
 
 const PADDING = 52; // beside a picture: the list's padding and a close-up's scrollbar
@@ -15,7 +16,7 @@ export class Sections {
     new ResizeObserver(() => this.layOut()).observe(this.node);
   }
 
-  update({ run, source, sections = [], controls }) {
+  update({ run, source, sections = [], controls }, filter) {
     const key = JSON.stringify([run, sections]);
     if (key !== this.key) {
       const before = run === this.run ? this.all : new Map();
@@ -31,6 +32,27 @@ export class Sections {
       this.node.scrollTop = top;
     }
     this.layOut(controls?.show_all);
+    const matches = matcher(filter);
+    for (const [name, { node }] of this.all) if (node.hidden === matches(name)) node.hidden = !node.hidden;
+  }
+
+  reveal({ name, closeUp }) {
+    const section = this.all.get(name);
+    if (!section) return false;
+    this.node.scrollTop = section.node.offsetTop;
+    if (closeUp?.length === 3 && closeUp.every(Number.isFinite) && closeUp[0] > 0) {
+      section.viewport.set(closeUp[0], closeUp.slice(1));
+    }
+    return true;
+  }
+
+  /** What reveal() needs to come back here: the section that is zoomed in, or else the top one. */
+  position() {
+    const onScreen = this.onScreen();
+    const zoomed = onScreen.find(({ viewport, resting }) => viewport.zoom !== resting);
+    if (zoomed) return { at: zoomed.entry.name, zoom: [zoomed.viewport.zoom, ...zoomed.viewport.centre].join(",") };
+    const top = onScreen.find(({ node }) => node.offsetTop + node.offsetHeight > this.node.scrollTop + 8);
+    return { at: this.node.scrollTop ? top?.entry.name : null };
   }
 
   layOut(showAll = this.showAll) {

@@ -6,6 +6,7 @@ const LINES = [
   ["Your own loop: torch, TensorFlow or NumPy", "beholder_hooks import Beholder", "beholder = Beholder(LOGDIR, model)\nbeholder.update(loss=loss)  # once for each step"],
   ["Keras", "beholder_hooks.tf import BeholderCallback", "model.fit(x, y, callbacks=[BeholderCallback(LOGDIR)])"],
   ["Lightning", "beholder_hooks.torch import BeholderCallback", "Trainer(callbacks=[BeholderCallback(LOGDIR)])"],
+  ["Hugging Face Trainer", "beholder_hooks.torch import BeholderTrainerCallback", "Trainer(model, args, callbacks=[BeholderTrainerCallback(LOGDIR)])"],
   ["MonitoredSession", "beholder_hooks.tf import BeholderHook", "MonitoredSession(hooks=[BeholderHook(LOGDIR)])"],
 ];
 

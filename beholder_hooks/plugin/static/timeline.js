@@ -1,0 +1,75 @@
+// Scrubs and plays a run's keyframes. `view.step` is null while the page follows the newest step.
+
+import { el, fill, setText } from "./dom.js";
+import * as format from "./format.js";
+
+const PLAY_MS = 120;
+
+export const nearest = (steps, step) => steps.reduce((a, b) => (Math.abs(b - step) < Math.abs(a - step) ? b : a));
+
+export class Timeline {
+  constructor(app) {
+    this.app = app;
+    this.play = el("button", { className: "play", onclick: () => this.togglePlay() });
+    this.latest = el("button", { onclick: () => this.seek(null) });
+    this.slider = el("input", { type: "range", "aria-label": "Step" });
+    this.slider.oninput = () => this.seek(nearest(this.steps, this.slider.valueAsNumber));
+    this.slider.onkeydown = (event) => {
+      const by = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1 }[event.key];
+      if (!by) return;
+      event.preventDefault();
+      this.seek(this.neighbour(by) ?? app.view.step);
+    };
+    this.ticks = el("div", { className: "ticks", "aria-hidden": true });
+    this.track = el("div", { className: "track" }, this.ticks, this.slider);
+    this.summary = el("span", { className: "summary" });
+    this.node = el("footer", { hidden: true }, this.play, this.track, el("div", {}, this.latest, this.summary));
+  }
+
+  get steps() {
+    return this.app.state.steps ?? [];
+  }
+
+  neighbour(by) {
+    const at = this.app.view.step ?? Infinity;
+    return by > 0 ? this.steps.find((step) => step > at) : this.steps.findLast((step) => step < at);
+  }
+
+  seek(step) {
+    this.playing = false;
+    this.app.go({ step });
+  }
+
+  togglePlay() {
+    this.playing = !this.playing;
+    if (this.playing) this.app.go({ step: this.neighbour(1) ?? this.steps[0] });
+    this.update();
+  }
+
+  /** Playing moves on only when a frame is on screen, so none is skipped. */
+  shown(step) {
+    if (!this.playing || step !== this.app.view.step || this.timer) return;
+    this.timer = setTimeout(() => {
+      this.timer = null;
+      const next = this.neighbour(1);
+      if (this.playing && next !== undefined) this.app.go({ step: next });
+      else this.playing = false;
+      this.update();
+    }, PLAY_MS);
+  }
+
+  update() {
+    const { steps } = this;
+    const { state, view } = this.app;
+    this.node.hidden = !steps.length;
+    if (!steps.length) return;
+    const [first, last] = [steps[0], Math.max(state.step, steps.at(-1))];
+    Object.assign(this.slider, { min: first, max: last, value: view.step ?? last });
+    setText(this.play, this.playing ? "Pause" : "Play");
+    setText(this.latest, ["ended", "stopped"].includes(state.state) ? "Last" : "Live");
+    this.latest.disabled = view.step === null;
+    setText(this.summary, `${format.count(steps.length)} keyframes`);
+    const places = [...new Set(steps.map((step) => Math.round((400 * (step - first)) / (last - first || 1)) / 4))];
+    fill(this.ticks, places, () => places.map((place) => el("i", { style: `left: ${place}%` })));
+  }
+}
