@@ -8,7 +8,13 @@ from tests.support.programs import python
 from tests.support.watching import ROOT
 
 FRAMEWORKS = {"torch", "tensorflow", "jax", "keras", "tf_keras", "lightning", "pytorch_lightning", "transformers"}
-MAY_IMPORT = {"core": {"core"}, "tf": {"core", "tf"}, "torch": {"core", "torch"}, "plugin": {"core", "plugin"}}
+MAY_IMPORT = {
+    "core": {"core"},
+    "tf": {"core", "tf"},
+    "torch": {"core", "torch"},
+    "plugin": {"core", "plugin"},
+    "cli": {"core", "cli"},
+}
 
 
 @pytest.mark.parametrize("package", MAY_IMPORT)

@@ -13,6 +13,8 @@ from pathlib import Path
 RATE = 15
 _CODECS = {
     ".webm": "-c:v libvpx-vp9 -pix_fmt yuv420p -crf 20 -b:v 0 -deadline realtime -cpu-used 6 -f webm",
+    ".mp4": "-c:v libx264 -pix_fmt yuv420p -crf 18 -movflags +faststart -f mp4",
+    ".gif": "-vf split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1:dither=none -f gif",
 }
 
 

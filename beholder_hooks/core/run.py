@@ -4,10 +4,11 @@ import os
 import re
 from collections import deque
 
-from beholder_hooks.core import frames, status
+from beholder_hooks.core import frame_files, status
 from beholder_hooks.core.folder import STORE, Folder, open_logdir
 from beholder_hooks.core.formats import MOST_JSON_BYTES, MOST_NPZ_BYTES
-from beholder_hooks.core.section import Frame, Section
+from beholder_hooks.core.frame import Frame
+from beholder_hooks.core.section import Section
 from beholder_hooks.core.status import Status
 from beholder_hooks.core.store import take_names
 
@@ -32,7 +33,7 @@ class Take:
         return sorted(int(match[1]) for name in self.folder.names("frames") if (match := _KEYFRAME.fullmatch(name)))
 
     def sections(self, path: str) -> tuple[int, list[Section]]:
-        return frames.parse(self.folder.read(path, MOST_NPZ_BYTES), f"{self.folder}/{path}")
+        return frame_files.parse(self.folder.read(path, MOST_NPZ_BYTES), f"{self.folder}/{path}")
 
 
 class Run:
@@ -76,16 +77,32 @@ def find_runs(logdir: Folder) -> list[str]:
     return sorted(found)
 
 
+def require_runs(logdir: Folder) -> list[str]:
+    if runs := find_runs(logdir):
+        return runs
+    raise FileNotFoundError(f"{logdir} {'holds no Beholder data' if logdir.exists() else 'is not a directory'}")
+
+
 def read_run(logdir: str | os.PathLike[str]) -> Run:
     """The newest take in a log directory.
 
     >>> run = read_run("logs")
     >>> run.frame(run.steps[-1])["weights/conv1.weight"].values
     """
+    return open_run(logdir, None)
+
+
+def open_run(logdir: str | os.PathLike[str], take: str | None) -> Run:
+    """If the only run lies further down, as under Lightning's `version_0`, that one is meant."""
     folder = open_logdir(logdir, fenced=True)
+    if not take_names(folder / STORE):
+        runs = require_runs(folder)
+        if len(runs) > 1:
+            raise FileNotFoundError(
+                f"{folder} is not a run itself; name one of the runs below it: {', '.join(runs[:10])}"
+            )
+        folder /= runs[0]
     names = take_names(folder / STORE)
-    if not names:
-        below = find_runs(folder)
-        hint = f"; these directories below it have some: {', '.join(below[:10])}" if below else ""
-        raise FileNotFoundError(f"{folder} holds no Beholder data{hint}")
-    return Run(Take(folder / STORE, names[-1]))
+    if take is not None and take not in names:
+        raise FileNotFoundError(f"{folder} has no take {take!r}; its newest are {', '.join(names[-5:])}")
+    return Run(Take(folder / STORE, take or names[-1]))

@@ -1,6 +1,5 @@
-"""A section is one tensor's picture; a frame is the sections of one step."""
+"""A section: one tensor's picture."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
@@ -89,11 +88,3 @@ def _part(section: Section, positions: Ranges) -> Section:
     slices = sampling.slices(positions)
     ranges = tuple(indices[part] for indices, part in zip(section.ranges, slices, strict=True))
     return replace(section, ranges=ranges, sample=np.array(section.sample[slices]))
-
-
-class Frame(dict[str, Section]):
-    """The sections of one step, by name."""
-
-    def __init__(self, step: int, sections: Iterable[Section]) -> None:
-        super().__init__((section.name, section) for section in sections)
-        self.step = step

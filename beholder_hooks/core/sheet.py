@@ -15,7 +15,7 @@ from beholder_hooks.core.section import Section, narrow
 
 MOST_TILES = 200
 _MARGIN, _LINE, _TITLE = 12, 15, 34
-_PAPER, _INK, _FAINT = (38, 40, 46), (240, 240, 240), (170, 175, 185)
+PAPER, _INK, _FAINT = (38, 40, 46), (240, 240, 240), (170, 175, 185)
 
 
 def tile_limit(count: int) -> Limit:
@@ -33,7 +33,7 @@ def draw(step: int, sections: Sequence[Section], controls: Controls, total: int 
     columns = 1 if len(sections) <= 4 else ceil(sqrt(len(sections) * (limit.rows + 4 * _LINE) / limit.columns))
     width, height = limit.columns + _MARGIN, limit.rows + 3 * _LINE + _MARGIN
     size = (_MARGIN + columns * width, _TITLE + ceil(len(sections) / columns) * height)
-    sheet = Image.new("RGB", (size[0] + size[0] % 2, size[1] + size[1] % 2), _PAPER)  # encoders want even sides
+    sheet = Image.new("RGB", (size[0] + size[0] % 2, size[1] + size[1] % 2), PAPER)  # encoders want even sides
     title = f"step {step:,}" + (f"   first {len(sections)} of {total} sections" if total > len(sections) else "")
     sheet.paste(_text(title, sheet.width - _MARGIN, 18, _INK), (_MARGIN, 6))
     joint = render.joint_extent(sections) if controls.scaling == "all" else None
@@ -75,7 +75,7 @@ def _enlarge(picture: Image.Image, section: Section, limit: Limit) -> Image.Imag
     for axis, chunk, zoom, room in ((0, chunk_rows, down, limit.rows), (1, chunk_columns, across, limit.columns)):
         gutters = range(chunk * zoom, pixels.shape[axis], chunk * zoom)
         if chunk > 1 and pixels.shape[axis] + len(gutters) <= room:
-            pixels = np.insert(pixels, gutters, np.array(_PAPER, np.uint8), axis)
+            pixels = np.insert(pixels, gutters, np.array(PAPER, np.uint8), axis)
     return Image.fromarray(pixels)
 
 
@@ -97,6 +97,6 @@ def _text(text: str, width: int, size: int, colour: tuple[int, int, int]) -> Ima
     while font.getlength(text) > width and len(text) > 8:
         middle = len(text) // 3
         text = f"{text[: middle - 1]}…{text[middle + 3 :]}".replace("……", "…")
-    line = Image.new("RGB", (width, size + 4), _PAPER)
+    line = Image.new("RGB", (width, size + 4), PAPER)
     ImageDraw.Draw(line).text((0, 0), text, colour, font)
     return line

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 
-from beholder_hooks.core import frames, status
+from beholder_hooks.core import frame_files, status
 from beholder_hooks.core.folder import Folder
 from beholder_hooks.core.history import History
 from beholder_hooks.core.section import Section
@@ -47,9 +47,9 @@ class TakeWriter:
         self.folder.write(status.PATH, self.status.dump())
 
     def write_live(self, step: int, sections: Sequence[Section]) -> None:
-        data = frames.dump(step, sections)
+        data = frame_files.dump(step, sections)
         self._live_bytes = len(data)
         self.folder.write(LIVE, data)
 
     def write_keyframe(self, step: int, sections: Sequence[Section]) -> None:
-        self._history.add_keyframe(step, frames.dump(step, sections), self._live_bytes + _SMALL_FILES)
+        self._history.add_keyframe(step, frame_files.dump(step, sections), self._live_bytes + _SMALL_FILES)

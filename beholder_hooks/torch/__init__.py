@@ -1,13 +1,14 @@
-"""Entry points for PyTorch Lightning. A plain torch loop needs only `beholder_hooks.Beholder`."""
+"""Entry points for Lightning and the Hugging Face Trainer. A plain torch loop needs only `beholder_hooks.Beholder`."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from beholder_hooks.torch.callback import BeholderCallback
+    from beholder_hooks.torch.trainer_callback import BeholderTrainerCallback
 
-__all__ = ["BeholderCallback"]
-_MODULES = {"BeholderCallback": "callback"}
+__all__ = ["BeholderCallback", "BeholderTrainerCallback"]
+_MODULES = {"BeholderCallback": "callback", "BeholderTrainerCallback": "trainer_callback"}
 
 
 def __getattr__(name: str) -> Any:

@@ -136,9 +136,10 @@ def test_a_bad_argument_is_named(logdir, arguments):
 
 
 def test_reading_what_is_not_there_says_what_is(logdir):
-    with Beholder(logdir / "a") as beholder:
-        beholder.update(arrays=[1.0], step=5)
-    with pytest.raises(FileNotFoundError, match="below it have some: a"):
+    for name in "ab":
+        with Beholder(logdir / name) as beholder:
+            beholder.update(arrays=[1.0], step=5)
+    with pytest.raises(FileNotFoundError, match="runs below it: a, b"):
         read_run(logdir)
     with pytest.raises(KeyError, match=r"nearest that do are \[5\]"):
         read_run(logdir / "a").frame(6)

@@ -6,7 +6,7 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from beholder_hooks.core import frames
+from beholder_hooks.core import frame_files
 
 ROOT = Path(__file__).parents[2]
 
@@ -32,7 +32,7 @@ def status(logdir):
 def live(logdir):
     """The live frame's sections by name; empty if there is none yet."""
     paths = [take / "live.npz" for take in takes(logdir)[-1:] if (take / "live.npz").exists()]
-    return {section.name: section for path in paths for section in frames.parse(path.read_bytes(), "live")[1]}
+    return {section.name: section for path in paths for section in frame_files.parse(path.read_bytes(), "live")[1]}
 
 
 def until(condition, meanwhile=None, seconds=30):

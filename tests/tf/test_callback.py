@@ -82,3 +82,15 @@ def test_training_is_bit_identical_watched_or_not(tmp_path):
     with watched_closely(tmp_path / "watched", *names):
         watched = result(BeholderCallback(tmp_path / "watched", probe=probe, strict=True), slow)
     assert result() == unwatched == watched
+
+
+@pytest.mark.skipif(PACKAGE == "keras" and keras.backend.backend() == "torch", reason="covered by tests/torch")
+def test_a_jit_compiled_step_is_traced_as_often_as_without_us(logdir):
+    def traces(*callbacks):
+        model, count = convnet(jit_compile=True), []
+        train_step = model.train_step
+        model.train_step = lambda *arguments: count.append(1) or train_step(*arguments)
+        fit(model, *callbacks, epochs=3)
+        return len(count), [weight.tobytes() for weight in model.get_weights()]
+
+    assert traces(BeholderCallback(logdir, probe=(IMAGES[:8], LABELS[:8]), strict=True)) == traces()

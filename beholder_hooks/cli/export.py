@@ -1,0 +1,100 @@
+"""Make a video, a GIF or PNGs from a run's keyframes."""
+
+import argparse
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from PIL import Image
+from tqdm import tqdm
+
+from beholder_hooks.core import controls, encode, sheet
+from beholder_hooks.core.controls import Controls
+from beholder_hooks.core.options import Options
+from beholder_hooks.core.run import Run, open_run
+from beholder_hooks.core.section import source_of
+
+_VIDEOS = (".webm", ".mp4", ".gif")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("out", metavar="OUT", type=Path, help="a .webm, .mp4 or .gif file, or a directory for PNGs")
+    parser.add_argument("--take", help="a take that `info` lists (default: the newest)")
+    parser.add_argument("--source", choices=controls.SOURCES, help="default: the first that the run offers")
+    parser.add_argument("--include", metavar="GLOB", action="append", help="only these tensors; may be repeated")
+    parser.add_argument("--colormap", choices=controls.COLORMAPS, default=Controls.colormap)
+    parser.add_argument("--scaling", choices=controls.SCALINGS, default=Controls.scaling)
+    parser.add_argument("--fps", type=float, default=encode.RATE, help="keyframes a second (default: %(default)s)")
+    parser.add_argument("--force", action="store_true", help="replace OUT if it exists")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    out: Path = arguments.out
+    kind = "" if out.is_dir() else out.suffix.lower()
+    if kind not in (*_VIDEOS, ""):
+        raise ValueError(f"{out} ends in none of {', '.join(_VIDEOS)}; for PNGs, name a directory")
+    if not 0 < arguments.fps <= 100:
+        raise ValueError(f"--fps {arguments.fps} is not above 0 and up to 100")
+    if not arguments.force and (out.exists() if kind else any(out.glob("step-*.png"))):
+        raise FileExistsError(f"{out} exists already; --force replaces it")
+    if kind in (".webm", ".mp4") and not shutil.which("ffmpeg"):
+        raise FileNotFoundError(f"{kind} needs FFmpeg, which is not installed; a .gif or PNGs do not")
+    with tempfile.TemporaryDirectory() as scratch:
+        spool = Path(scratch)
+        steps: list[int] = []
+        for step, image in _sheets(open_run(arguments.logdir, arguments.take), arguments):
+            image.save(spool / f"{len(steps):06d}.png", compress_level=1)
+            steps.append(step)
+        pictures = sorted(spool.iterdir())
+        (out.parent if kind else out).mkdir(parents=True, exist_ok=True)
+        if kind:
+            _make_video(pictures, out, arguments.fps)
+        else:
+            for step, picture in zip(steps, pictures, strict=True):
+                shutil.move(picture, out / f"step-{step:09d}.png")
+    print(f"Wrote {len(steps)} frames, steps {steps[0]} to {steps[-1]}, to {out}")
+    return 0
+
+
+def _sheets(run: Run, arguments: argparse.Namespace) -> Iterator[tuple[int, Image.Image]]:
+    options, source = Options(include=arguments.include), arguments.source
+    look = Controls(colormap=arguments.colormap, scaling=arguments.scaling)
+    offered, drawn = set(), False
+    for step in tqdm(run.steps, desc="Drawing", unit="frame"):
+        try:
+            frame = run.frame(step)
+        except KeyError:  # a live run has thinned its history since
+            continue
+        offered |= set(map(source_of, frame))
+        included = [section for name, section in frame.items() if options.includes(name)]
+        source = source or look.source_among(source_of(section.name) for section in included)
+        if sections := [section for section in included if source_of(section.name) == source]:
+            drawn = True
+            yield step, sheet.draw(step, sections, look)
+    if not drawn:
+        raise ValueError(f"no stored tensor matches; the run offers {', '.join(sorted(offered)) or 'no keyframe'}")
+
+
+def _make_video(pictures: list[Path], out: Path, fps: float) -> None:
+    _pad_to_one_size(pictures)
+    if shutil.which("ffmpeg"):
+        encode.encode(pictures[0].parent, out, fps)
+    else:  # Pillow holds all frames of a GIF in memory, so it is the second choice
+        first, rest = Image.open(pictures[0]), map(Image.open, pictures[1:])
+        first.save(out, "GIF", save_all=True, append_images=rest, duration=1000 / fps, loop=0)
+
+
+def _pad_to_one_size(pictures: list[Path]) -> None:
+    """Tensors may come and go during a run, but a video has one size."""
+    sizes = []
+    for picture in pictures:
+        with Image.open(picture) as image:
+            sizes.append(image.size)
+    largest = (max(width for width, _ in sizes), max(height for _, height in sizes))
+    for picture, size in zip(pictures, sizes, strict=True):
+        if size != largest:
+            padded = Image.new("RGB", largest, sheet.PAPER)
+            with Image.open(picture) as image:
+                padded.paste(image)
+            padded.save(picture, compress_level=1)

@@ -1,0 +1,26 @@
+"""Parses the command line and turns foreseen failures into one line."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from beholder_hooks.cli import export, info
+from beholder_hooks.cli.terminal import printable
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="beholder-hooks", description="Works with what Beholder stored about a run.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for module in (info, export):
+        command = commands.add_parser(
+            module.__name__.rpartition(".")[2], help=module.__doc__, description=module.__doc__
+        )
+        command.add_argument("logdir", metavar="LOGDIR", help="the log directory")
+        command.set_defaults(command=module.run)
+        module.add_arguments(command)
+    parsed = parser.parse_args(arguments)
+    try:
+        return parsed.command(parsed)
+    except (OSError, ValueError, ImportError) as error:
+        print(f"beholder-hooks: {printable(str(error))}", file=sys.stderr)
+        return 2

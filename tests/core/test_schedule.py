@@ -1,0 +1,47 @@
+"""The governor and the history cap, on a clock of our own."""
+
+import numpy as np
+import pytest
+
+from beholder_hooks import Beholder, read_run
+from beholder_hooks.core.controls import Controls
+from beholder_hooks.core.leases import View
+from beholder_hooks.core.options import Options
+from beholder_hooks.core.schedule import Demand, Schedule
+from tests.support.watching import store
+
+
+def simulate(cost, fps, seconds=60, step=0.002):
+    """Frames a second, the share of the time that they took, and whether the page would be told of a slowdown."""
+    schedule, now, frames, spent = Schedule(Options()), 1000.0, 0, 0.0
+    schedule.ask(Demand(Controls(fps=fps), (View("weights/w"),)))
+    for update in range(int(seconds / step)):
+        now += step
+        plan = schedule.plan(now, update)
+        if plan and plan.live and not plan.keyframe:
+            spent += cost
+            schedule.live_account.spend(now, cost)
+        if plan and plan.live:
+            schedule.windows.add({})
+            frames += schedule.publishes(now)
+    return frames / seconds, spent / seconds, schedule.slowed
+
+
+@pytest.mark.parametrize("fps", [1, 10, 30])
+def test_cheap_frames_come_at_the_rate_asked_for(fps):
+    rate, _, slowed = simulate(0.0005, fps)
+    assert fps <= rate <= fps + 1.2 and not slowed
+
+
+def test_dear_frames_are_spaced_to_the_budget_and_the_page_is_told():
+    rate, share, slowed = simulate(0.02, 10)
+    assert 1 < rate < 3 and share < 0.03 and slowed
+
+
+def test_history_stays_under_its_cap_and_keeps_its_ends_and_an_even_spread(logdir):
+    with Beholder(logdir, history_mb=0.12) as beholder:
+        for step in range(300):
+            beholder.update(arrays=[np.full((40, 25), step, np.float64)] * 3)
+    steps = read_run(logdir).steps
+    assert sum(path.stat().st_size for path in store(logdir).rglob("*") if path.is_file()) <= 120_000
+    assert (steps[0], steps[-1]) == (0, 299) and 3 < len(steps) < 11 and 128 in steps
