@@ -3,7 +3,7 @@
 from collections import deque
 from statistics import median
 
-LIVE_SHARE = 0.025  # on top of the unwatched costs, which stay under `overhead`
+LIVE_SHARE = 0.028  # on top of the unwatched costs, which stay under `overhead`
 KEYFRAME_SHARE = 0.2  # of `overhead`
 
 

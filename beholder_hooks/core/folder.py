@@ -1,14 +1,15 @@
 """A directory of files that are read whole and replaced atomically."""
 
+# ruff: noqa: PTH (the worker polls through here, and pathlib would double what that costs)
+
 import os
-import secrets
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from beholder_hooks.core.formats import StoreError
+from beholder_hooks.core.formats import Pieces, StoreError
 
 STORE = "plugins/beholder"
 
@@ -48,27 +49,29 @@ class Folder:
                 raise StoreError(f"{self.root / path} has {size:,} bytes, over the limit of {most:,}")
             return file.read(size)
 
-    def write(self, path: str, data: bytes | memoryview) -> None:
+    def write(self, path: str, data: bytes | Pieces) -> None:
         target = self._path(path)
-        beside = target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
+        directory, name = os.path.split(target)
+        beside = f"{directory}/.{name}.{os.urandom(4).hex()}.tmp"
         try:
             try:
-                beside.write_bytes(data)
+                _write(beside, data)
             except FileNotFoundError:
-                target.parent.mkdir(parents=True, exist_ok=True)
-                beside.write_bytes(data)
-            beside.replace(target)
+                os.makedirs(directory, exist_ok=True)
+                _write(beside, data)
+            os.replace(beside, target)
         except OSError:
             with suppress(OSError):
-                beside.unlink()
+                os.unlink(beside)
             raise
 
     def remove(self, path: str) -> None:
-        self._path(path).unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            os.unlink(self._path(path))
 
     def stamp(self, path: str) -> Stamp | None:
         try:
-            return _stamp(self._path(path).stat())
+            return _stamp(os.stat(self._path(path)))
         except (FileNotFoundError, NotADirectoryError):
             return None
 
@@ -88,11 +91,11 @@ class Folder:
         return sorted(entry.name for entry in self._entries(path) if entry.is_dir(follow_symlinks=False))
 
     def exists(self) -> bool:
-        return self._path("").is_dir()
+        return os.path.isdir(self._path(""))
 
     def why_unwritable(self) -> str | None:
         try:
-            nearest = next(path for path in (self._path(""), *self.root.parents) if path.exists())
+            nearest = next(path for path in (Path(self._path("")), *self.root.parents) if path.exists())
         except StoreError as error:
             return str(error)
         if not nearest.is_dir():
@@ -103,11 +106,16 @@ class Folder:
         with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self._path(path)) as entries:
             yield from (entry for entry in entries if not entry.name.startswith("."))
 
-    def _path(self, path: str) -> Path:
-        full = self.root / path
+    def _path(self, path: str) -> str:
+        full = f"{self.root}/{path}"
         if self._fence is not None and not Path(os.path.realpath(full)).is_relative_to(self._fence):
             raise StoreError(f"{full} leads out of the log directory")
         return full
+
+
+def _write(path: str, data: bytes | Pieces) -> None:
+    with open(path, "xb", buffering=1 << 16) as file:
+        file.writelines([data] if isinstance(data, bytes) else data)
 
 
 def _stamp(status: os.stat_result) -> Stamp:

@@ -3,7 +3,7 @@
 import io
 import json
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from math import prod
 from typing import Any
@@ -15,6 +15,8 @@ MOST_JSON_BYTES = 4_000_000
 MOST_NPZ_BYTES = 256_000_000
 _MOST_META_BYTES = 32_000_000
 _MOST_MEMBERS = 64
+
+Pieces = list[bytes | memoryview]  # a file's content
 
 
 class StoreError(ValueError):
@@ -47,11 +49,28 @@ def parse_json(data: bytes, path: str) -> dict[str, Any]:
     return content
 
 
-def dump_npz(meta: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> memoryview:
-    buffer = io.BytesIO()
-    members: dict[str, Any] = {"meta": np.frombuffer(dump_json(meta), np.uint8), **arrays}
-    np.savez(buffer, **members)
-    return buffer.getbuffer()
+class _Pieces(Pieces):
+    """A file that keeps what is written to it without copying."""
+
+    def write(self, piece: bytes | memoryview) -> int:
+        self.append(piece)
+        return len(piece)
+
+    def flush(self) -> None:
+        pass
+
+
+def dump_npz(meta: Mapping[str, Any], arrays: Mapping[str, Sequence[np.ndarray]]) -> Pieces:
+    """Each member is its parts, flattened and joined. `np.savez` would copy every value three times on the way."""
+    pieces = _Pieces()
+    with zipfile.ZipFile(pieces, "w") as archive:  # type: ignore[call-overload]
+        for name, parts in {"meta": [np.frombuffer(dump_json(meta), np.uint8)], **arrays}.items():
+            header = {"descr": parts[0].dtype.str, "fortran_order": False, "shape": (sum(p.size for p in parts),)}
+            with archive.open(f"{name}.npy", "w") as member:
+                np.lib.format.write_array_header_1_0(member, header)
+                for part in parts:
+                    member.write(part.ravel().view(np.uint8).data)
+    return pieces
 
 
 def parse_npz(data: bytes, path: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -72,7 +91,7 @@ def parse_npz(data: bytes, path: str) -> tuple[dict[str, Any], dict[str, np.ndar
 def _parse_npy(data: bytes) -> np.ndarray:
     stream = io.BytesIO(data)
     np.lib.format.read_magic(stream)
-    shape, fortran, dtype = np.lib.format.read_array_header_1_0(stream)
+    shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
     if dtype.kind not in "fiu":
         raise ValueError(f"it holds {dtype}, not numbers")
-    return np.frombuffer(data, dtype, prod(shape), stream.tell()).reshape(shape, order="F" if fortran else "C")
+    return np.frombuffer(data, dtype, prod(shape), stream.tell())

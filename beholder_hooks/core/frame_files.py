@@ -7,13 +7,13 @@ from typing import Any, get_args
 
 import numpy as np
 
-from beholder_hooks.core.formats import dump_npz, parse_npz, reading
+from beholder_hooks.core.formats import Pieces, dump_npz, parse_npz, reading
 from beholder_hooks.core.layout import Axes, Kind
 from beholder_hooks.core.sampling import Region
 from beholder_hooks.core.section import Section
 
 
-def dump(step: int, sections: Sequence[Section]) -> memoryview:
+def dump(step: int, sections: Sequence[Section]) -> Pieces:
     # One member for each section would cost more in zip bookkeeping than the values do.
     parts: defaultdict[str, list[np.ndarray]] = defaultdict(list)
     filled: defaultdict[str, int] = defaultdict(int)
@@ -33,9 +33,9 @@ def dump(step: int, sections: Sequence[Section]) -> memoryview:
                 "at": (member, filled[member]),
             }
         )
-        parts[member].append(section.sample.reshape(-1))
+        parts[member].append(section.sample)
         filled[member] += section.sample.size
-    return dump_npz({"step": step, "sections": described}, {key: np.concatenate(part) for key, part in parts.items()})
+    return dump_npz({"step": step, "sections": described}, parts)
 
 
 def parse(data: bytes, path: str) -> tuple[int, list[Section]]:

@@ -4,6 +4,7 @@ from bisect import insort
 from dataclasses import dataclass, field
 
 from beholder_hooks.core.folder import Folder
+from beholder_hooks.core.formats import Pieces
 
 
 @dataclass
@@ -38,13 +39,13 @@ class History:
     def start(self, folder: Folder) -> None:
         self._reels = [reel for reel in self._reels if reel.steps] + [_Reel(folder)]
 
-    def add_keyframe(self, step: int, data: memoryview, reserved: int) -> None:
+    def add_keyframe(self, step: int, data: Pieces, reserved: int) -> None:
         """`reserved` is the size of the take's other files."""
         reel = self._reels[-1]
         reel.folder.write(f"frames/{step}.npz", data)
         if step not in reel.sizes:
             insort(reel.steps, step)
-        reel.sizes[step] = len(data)
+        reel.sizes[step] = sum(map(len, data))
         while (self._bytes() + reserved > self._cap or len(reel.steps) > self.MOST_KEYFRAMES) and self._drop_one():
             pass
 

@@ -79,8 +79,8 @@ class Schedule:
         """Whether the live samples just added make a frame. Call it once for each live capture."""
         windows, period = self.windows, 1 / (self._served.controls.fps or 1)
         publish = windows.length == 1 or ((windows.full or self._fresh) and now >= self._frame_at)
-        if publish and now >= self._frame_at:
-            self._frame_at = max(self._frame_at, now - period / 2) + period
+        if publish:
+            self._frame_at = min(max(self._frame_at, now - period / 2), now + period / 2) + period
         if windows.full:
             self.slowed = self.live_account.solvent_at > max(self._frame_at, now)
             publish, self._fresh = publish or self._fresh, False

@@ -48,7 +48,7 @@ class TakeWriter:
 
     def write_live(self, step: int, sections: Sequence[Section]) -> None:
         data = frame_files.dump(step, sections)
-        self._live_bytes = len(data)
+        self._live_bytes = sum(map(len, data))
         self.folder.write(LIVE, data)
 
     def write_keyframe(self, step: int, sections: Sequence[Section]) -> None:
