@@ -1,0 +1,57 @@
+"""The three benchmark models in torch, each with a fixed batch and a `loss()`."""
+
+import torch
+from torch import nn
+
+
+class Classifier(nn.Module):
+    def __init__(self, net: nn.Module, batch: tuple[int, ...]) -> None:
+        super().__init__()
+        self.net = net
+        self.images, self.labels = torch.randn(batch), torch.randint(10, batch[:1])
+
+    def loss(self) -> torch.Tensor:
+        return nn.functional.cross_entropy(self.net(self.images), self.labels)
+
+
+class Block(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        stride = outputs // inputs
+        self.body = nn.Sequential(*_conv(inputs, outputs, 3, stride), nn.ReLU(True), *_conv(outputs, outputs, 3, 1))
+        self.skip = nn.Sequential(*_conv(inputs, outputs, 1, stride)) if stride > 1 else nn.Identity()
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return (self.body(x) + self.skip(x)).relu()
+
+
+def _conv(inputs: int, outputs: int, size: int, stride: int) -> list[nn.Module]:
+    return [nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False), nn.BatchNorm2d(outputs)]
+
+
+class Gpt2(nn.Module):
+    def __init__(self, **sizes: int) -> None:
+        from transformers import GPT2Config, GPT2LMHeadModel
+
+        super().__init__()
+        self.net = GPT2LMHeadModel(GPT2Config(**sizes))
+        self.tokens = torch.randint(self.net.config.vocab_size, (1, 32))
+
+    def loss(self) -> torch.Tensor:
+        return self.net(self.tokens, labels=self.tokens).loss
+
+
+def build(name: str) -> nn.Module:
+    torch.manual_seed(0)
+    torch.set_num_threads(1)
+    if name == "small":
+        convolutions = [nn.Conv2d(1, 32, 3), nn.ReLU(), nn.Conv2d(32, 64, 3), nn.ReLU(), nn.Flatten()]
+        return Classifier(
+            nn.Sequential(*convolutions, nn.Linear(1024, 80), nn.ReLU(), nn.Linear(80, 10)), (64, 1, 8, 8)
+        )
+    if name == "resnet18":
+        widths = [64, 64, 64, 128, 128, 256, 256, 512, 512]
+        stem = [*_conv(3, 64, 7, 2), nn.ReLU(True), nn.MaxPool2d(3, 2, 1)]
+        head = [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 1000)]
+        return Classifier(nn.Sequential(*stem, *map(Block, widths, widths[1:]), *head), (8, 3, 64, 64))
+    return Gpt2()
