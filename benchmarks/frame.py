@@ -26,11 +26,11 @@ def our_frame(beholder: Beholder) -> float:
     while True:
         time.sleep(0.11)
         engine._schedule.live_account.forgive()
-        engine._schedule.due_at, keyframed = 0.0, engine._keyframed
+        engine._schedule.due_at, keyframed = 0.0, engine._delivery._keyframed
         started = time.thread_time()
         beholder.update()
         cost = time.thread_time() - started
-        if engine._schedule.demand.watched and engine._keyframed == keyframed:
+        if engine._schedule.demand.watched and engine._delivery._keyframed == keyframed and not engine._capture_ahead:
             return cost
 
 

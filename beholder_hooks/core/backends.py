@@ -3,15 +3,22 @@
 A framework's backend is imported only when one of its arrays or models turns up, so the framework is loaded already.
 """
 
+from collections.abc import Iterator
 from functools import cache
 from importlib import import_module
-from typing import Any
+from math import prod
+from typing import Any, Protocol
 
 import numpy as np
 
+from beholder_hooks.core import health
+from beholder_hooks.core.health import Health
 from beholder_hooks.core.layout import Shape
 
 Slices = tuple[slice, ...]
+GAUGE_VALUES = 16_384
+HOST_PIECE = 65_536  # values: a piece and its temporaries fit in the cache
+DEVICE_PIECE = 4_000_000  # few launches, yet small temporaries
 
 _BACKENDS = {
     "torch": "beholder_hooks.torch.backend",
@@ -19,6 +26,14 @@ _BACKENDS = {
     "jax": "beholder_hooks.tf.jax_backend",
     "jaxlib": "beholder_hooks.tf.jax_backend",
 }
+
+
+class Pending(Protocol):
+    """A figure that a device has yet to compute."""
+
+    def done(self) -> bool: ...
+
+    def result(self, timeout: float | None = None) -> float: ...
 
 
 class Backend:
@@ -43,8 +58,59 @@ class Backend:
         """These values, in memory that training cannot change."""
         return np.array(array[slices])
 
+    def spread(self, array: Any, stride: int) -> np.ndarray:
+        """A copy of every `stride`-th value of the flattened array."""
+        return array.reshape(-1)[::stride].copy() if array.flags.c_contiguous else array.flat[::stride]
+
+    def host_pieces(self, array: Any) -> Iterator[np.ndarray]:
+        """All values in order, flat, a piece at a time."""
+        return (real(piece.reshape(-1)) for piece in pieces(array, HOST_PIECE))
+
+    def health(self, array: Any) -> Health:
+        return health.combine(map(health.of_piece, self.host_pieces(array)))
+
+    def first_bad(self, array: Any) -> int:
+        """The flat index of the first non-finite value, or -1."""
+        passed = 0
+        for piece in self.host_pieces(array):
+            finite = np.isfinite(piece)
+            if not finite.all():
+                return passed + int(finite.argmin())
+            passed += piece.size
+        return -1
+
+    def gauge(self, array: Any) -> float | Pending:
+        """A cheap measure of size, of the array or of its start, that is non-finite if one of those values is."""
+        start = real(next(pieces(array, GAUGE_VALUES)).reshape(-1))
+        return float(np.einsum("i,i->", start, start, dtype=np.float64)) ** 0.5
+
+    def mean(self, array: Any) -> float | Pending:
+        with np.errstate(all="ignore"):
+            return float(array if array.ndim == 0 else real(array).mean())
+
+    def shard_note(self, array: Any) -> str:
+        """Says which part of a distributed tensor `prepare` leaves us with; empty for an ordinary one."""
+        return ""
+
 
 NUMPY = Backend()
+
+
+def pieces(array: Any, most: int) -> Iterator[Any]:
+    """Views of any framework's array that cover it in order, each of up to `most` values."""
+    shape = tuple(array.shape)
+    if prod(shape) <= most:
+        yield array
+    elif (rows := most // prod(shape[1:])) > 0:
+        yield from (array[start : start + rows] for start in range(0, shape[0], rows))
+    else:
+        for row in range(shape[0]):
+            yield from pieces(array[row], most)
+
+
+def shard_note(array: Any) -> str:
+    backend = _backend_of(type(array))  # type: ignore[arg-type]
+    return "" if backend is None else backend.shard_note(array)
 
 
 def packages_of(kind: type) -> list[str]:

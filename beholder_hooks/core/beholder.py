@@ -2,10 +2,11 @@
 
 import os
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from beholder_hooks.core.engine import Engine
+from beholder_hooks.core.finding import Finding
 from beholder_hooks.core.folder import open_logdir
 from beholder_hooks.core.options import Options
 from beholder_hooks.core.subjects import subject_of
@@ -23,6 +24,9 @@ class Beholder:
         logdir: The directory that TensorBoard reads.
         model: A torch module, a Keras model, a `tf.Module`, or a mapping of names to them.
         include: A glob, or several, over names such as `weights/conv1.weight`.
+        health: "auto" measures all tensors as often as `overhead` allows; or "every_step", or "off".
+        histogram_every: The steps between histograms, or 0 for none. By default they follow the budget.
+        on_finding: A function to call with each finding, or "stop" to set `should_stop` at a non-finite one.
         overhead: The share of training time that we may take while nobody watches.
         history_mb: The cap on stored history.
         strict: Raise our errors instead of warning once.
@@ -34,13 +38,32 @@ class Beholder:
         model: Any = None,
         *,
         include: str | Iterable[str] | None = None,
+        health: str = "auto",
+        histogram_every: int | None = None,
+        on_finding: Callable[[Finding], object] | str | None = None,
         overhead: float = 0.02,
         history_mb: float = 256,
         strict: bool = False,
     ) -> None:
-        options = Options(include=include, overhead=overhead, history_mb=history_mb, strict=strict)
+        options = Options(
+            include=include,
+            health=health,
+            histogram_every=histogram_every,
+            on_finding=on_finding,
+            overhead=overhead,
+            history_mb=history_mb,
+            strict=strict,
+        )
         self._engine = Engine(open_logdir(logdir), subject_of(model), options)
         self._close = weakref.finalize(self, self._engine.close)  # also runs at exit
+        self._looks_ahead = bool(self._engine.subject.fleeting)
+        if self._looks_ahead:
+            self._engine.begin()
+
+    @property
+    def should_stop(self) -> bool:
+        """True after a non-finite finding, if `on_finding` is "stop"."""
+        return self._engine.should_stop
 
     def update(
         self, session: Any = None, arrays: Any = None, frame: Any = None, *, step: Any = None, loss: Any = None
@@ -57,7 +80,9 @@ class Beholder:
             step: The step on your loss curve. By default, a count from 0.
             loss: This step's loss.
         """
-        self._engine.step(step, (session, arrays, frame))
+        self._engine.step(step, (session, arrays, frame), loss)
+        if self._looks_ahead:
+            self._engine.begin()
 
     def close(self) -> None:
         """Stores the last step and marks the run as ended. Later updates do nothing."""
@@ -75,6 +100,6 @@ class Beholder:
 
 
 def _closed() -> Beholder:
-    beholder = Beholder("closed")
+    beholder = Beholder("closed", histogram_every=0)
     beholder.close()
     return beholder

@@ -4,7 +4,7 @@ from collections import deque
 from statistics import median
 
 LIVE_SHARE = 0.028  # on top of the unwatched costs, which stay under `overhead`
-KEYFRAME_SHARE = 0.2  # of `overhead`
+KEYFRAME_SHARE, CENSUS_SHARE = 0.15, 0.3  # of `overhead`; the rest is left for the canaries and for polling
 
 
 class Account:

@@ -1,93 +1,115 @@
-"""Copies what one step's plan asks for. This is the only work that we do on the training thread."""
+"""Copies and measures what one step's plan asks for. This is the only real work that we do on the training thread."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 from math import prod
-from typing import Any
+from time import perf_counter
 
-from beholder_hooks.core import backends, sampling, variance
-from beholder_hooks.core.backends import Backend
+import numpy as np
+
+from beholder_hooks.core import census, sampling, variance
+from beholder_hooks.core.census import Measure
 from beholder_hooks.core.guard import Guard
-from beholder_hooks.core.layout import Shape
 from beholder_hooks.core.options import Options
+from beholder_hooks.core.reading import Reading
 from beholder_hooks.core.sampling import Limit, Region
-from beholder_hooks.core.schedule import Plan
-from beholder_hooks.core.section import Section, source_of
+from beholder_hooks.core.schedule import Demand, Plan
+from beholder_hooks.core.section import Section
 from beholder_hooks.core.sheet import MOST_TILES, tile_limit
 from beholder_hooks.core.subjects import Tensor
 
 RECORDED = "recorded"  # in the place of a region, in the keys of `Capture.live`
-_KEYFRAME_VALUES = 500_000  # for each source
-_SHOW_ALL_VALUES = 4_000_000
+_KEYFRAME_VALUES = 400_000  # for each source
+_SHOW_ALL_VALUES = 3_000_000
 _FEWEST_KEYFRAMES = 8  # that must fit into the history
 
 
-@dataclass(frozen=True)
-class Reading:
-    """A tensor's array at this moment."""
-
-    tensor: Tensor
-    backend: Backend
-    array: Any
-    shape: Shape
-
-    @classmethod
-    def of(cls, tensor: Tensor) -> "Reading | None":
-        array = tensor.read()
-        if array is None:
-            return None
-        backend, array = backends.resolve(array)
-        return cls(tensor, backend, array, backend.shape(array))
-
-    def section(self, step: int, limit: Limit, region: Region | None = None) -> Section:
-        axes, dtype = self.tensor.axes(self.shape), self.backend.dtype(self.array)
-        ranges = sampling.choose(self.shape, axes, limit, region)
-        sample = self.backend.copy(self.array, sampling.slices(ranges))
-        notes = (self.tensor.note, "magnitude of complex values" * dtype.startswith("complex"))
-        return Section(
-            self.tensor.name, self.shape, dtype, step, axes, ranges, backends.real(sample), tuple(filter(None, notes)),
-            region,
-        )  # fmt: skip
-
-
 class Capture:
-    def __init__(self, plan: Plan, options: Options, guard: Guard) -> None:
+    """It may be opened before its step, for what exists only during the step, and its plan may grow until the end."""
+
+    def __init__(self, plan: Plan, step: int, options: Options, guard: Guard) -> None:
         self.plan = plan
+        self.step = step  # a forecast, until the step is over
         self.keyframe: dict[str, Section] = {}
         self.live: dict[Hashable, Section] = {}
+        self.measures: dict[str, Measure] = {}
+        self.samples: dict[str, np.ndarray] = {}  # of the weights, for the update ratio
         self.recordable = 0  # how many tensors the recorded source has
+        self.seconds: defaultdict[str, float] = defaultdict(float)  # by purpose, and "all"
         self._options = options
         self._guard = guard
         self._regions: defaultdict[str, list[Region | None]] = defaultdict(list)
-        self._recorded = plan.demand.recorded if plan.live else None
-        for name, region in plan.demand.views if plan.live else ():
+        self._live: Demand | None = None
+        self._tiles = 0
+
+    def go_live(self, demand: Demand) -> None:
+        self._live = demand
+        for name, region in demand.views:
             self._regions[name].append(region)
 
-    def wants(self, source: str) -> bool:
-        return self.plan.keyframe or source == self._recorded or any(source_of(n) == source for n in self._regions)
+    @property
+    def demand(self) -> Demand | None:
+        return self._live
 
-    def add(self, source: str, tensors: Mapping[str, Tensor], step: int) -> None:
-        recorded = set(islice(tensors, MOST_TILES)) if source == self._recorded else set()
-        if recorded:
-            self.recordable = len(tensors)
-        if self.plan.keyframe or recorded:
+    def wants(self, source: str) -> bool:
+        plan = self.plan
+        if plan.keyframe or (plan.census and source != "frame") or (plan.ratios and source == "weights"):
+            return True
+        return self._live is not None and source in self._live.sources
+
+    def add(self, source: str, tensors: Mapping[str, Tensor], among: int | None = None) -> None:
+        """A source whose tensors come one by one says how many it has in `among`."""
+        plan, recorded = self.plan, set()
+        if self._live is not None and source == self._live.recorded:
+            recorded = set(islice((name for name, each in tensors.items() if each.shown), MOST_TILES - self._tiles))
+            self._tiles += len(recorded)
+            self.recordable += sum(each.shown for each in tensors.values())
+        if plan.keyframe or plan.census or plan.ratios or recorded:
             readings = self._read(tensors.values())
         else:
             readings = self._read(tensors[name] for name in self._regions if name in tensors)
-        overview = self._keyframe_limit(source, [prod(reading.shape) for reading in readings])
+        overview = self._keyframe_limit(source, readings, among) if plan.keyframe else None
         for reading in readings:
-            name = reading.tensor.name
-            with self._guard("show", name):
-                if self.plan.keyframe:
-                    self.keyframe[name] = reading.section(step, overview)
-                for region in self._regions.get(name, ()):
-                    limit = sampling.limit_for(name, region)
-                    self.live[name, region] = reading.section(step, self._in_window(limit, 0), region)
-                if name in recorded:
-                    limit = sampling.IMAGE if source == "frame" else tile_limit(len(recorded))
-                    self.live[name, RECORDED] = reading.section(step, self._in_window(limit, len(recorded)))
+            with self._guard("show", reading.tensor.name):
+                self._take(source, reading, overview, (among or len(recorded)) * (reading.tensor.name in recorded))
+
+    def amend(self, name: str, *, note: str = "", role: str = "") -> None:
+        """For what is learned about an activation only after it was taken."""
+        if note:
+            for sections in (self.keyframe, self.live):
+                for key in [key for key in (name, (name, None)) if key in sections]:
+                    sections[key] = replace(sections[key], notes=(*sections[key].notes, note))  # type: ignore[index]
+        if role and name in self.measures:
+            self.measures[name] = replace(self.measures[name], role=role)
+
+    def settle(self, step: int) -> None:
+        """Corrects the forecast of the step."""
+        if step != self.step:
+            self.step = step
+            self.keyframe = {key: replace(section, step=step) for key, section in self.keyframe.items()}
+            self.live = {key: replace(section, step=step) for key, section in self.live.items()}
+
+    def _take(self, source: str, reading: Reading, overview: Limit | None, tiles: int) -> None:
+        name, started = reading.tensor.name, perf_counter()
+        for region in self._regions.get(name, ()):
+            self.live[name, region] = reading.section(
+                self.step, self._in_window(sampling.limit_for(name, region)), region
+            )
+        if tiles:
+            limit = sampling.IMAGE if source == "frame" else tile_limit(tiles)
+            self.live[name, RECORDED] = reading.section(self.step, self._in_window(limit, tiles))
+        shown = perf_counter()
+        if overview is not None and reading.tensor.shown:
+            self.keyframe[name] = reading.section(self.step, overview)
+        kept = perf_counter()
+        if self.plan.census and source != "frame":
+            self.measures[name] = census.measure(reading)
+        if self.plan.ratios and source == "weights" and reading.tensor.trainable:
+            self.samples[name] = self.measures[name].sample if self.plan.census else census.spread(reading)
+        self.seconds["live"] += shown - started
+        self.seconds["keyframe"] += kept - shown
 
     def _read(self, tensors: Iterable[Tensor]) -> list[Reading]:
         readings = []
@@ -97,20 +119,22 @@ class Capture:
                     readings.append(reading)
         return readings
 
-    def _keyframe_limit(self, source: str, sizes: list[int]) -> Limit:
+    def _keyframe_limit(self, source: str, readings: list[Reading], among: int | None) -> Limit:
         room = self._options.history_bytes // (_FEWEST_KEYFRAMES * 3 * 4)  # three sources of float32
-        if self.plan.demand.controls.show_all:
-            return Limit(sampling.share(sizes, min(_SHOW_ALL_VALUES, room)), _SHOW_ALL_VALUES, _SHOW_ALL_VALUES)
-        if source == "frame":
+        show_all = self.plan.show_all
+        if source == "frame" and not show_all:
             return replace(sampling.IMAGE, values=max(min(sampling.IMAGE.values, room), 1))
-        each = sampling.share([min(size, sampling.OVERVIEW.values) for size in sizes], min(_KEYFRAME_VALUES, room))
-        return replace(sampling.OVERVIEW, values=each)
+        most = Limit(*[_SHOW_ALL_VALUES] * 3) if show_all else sampling.OVERVIEW
+        total = min(_SHOW_ALL_VALUES if show_all else _KEYFRAME_VALUES, room)
+        sizes = [most.values] * among if among else [min(prod(reading.shape), most.values) for reading in readings]
+        return replace(most, values=min(most.values, total // among + 1) if among else sampling.share(sizes, total))
 
-    def _in_window(self, limit: Limit, recorded: int) -> Limit:
+    def _in_window(self, limit: Limit, tiles: int = 0) -> Limit:
         """A long variance window leaves room for fewer values of each step."""
-        demand = self.plan.demand
+        demand = self._live
+        assert demand is not None
         length = variance.window_length(demand.controls)
         if length == 1 or limit is sampling.IMAGE:
             return limit
-        room = variance.MOST_VALUES // (2 if demand.recorded else 1) // length // (recorded or len(demand.views))
+        room = variance.MOST_VALUES // (2 if demand.recorded else 1) // length // (tiles or len(demand.views))
         return limit if limit.values <= room else replace(limit, values=room)

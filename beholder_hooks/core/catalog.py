@@ -21,9 +21,17 @@ class Catalog:
         self._options = options
         self._listed: dict[str, dict[str, Tensor]] = {}
         self._session: Any = None
+        self._in_session: Subject | None = None
 
     def refresh(self) -> None:
         self._listed.clear()
+
+    def forget_probe(self) -> None:
+        """A probe's tensors hold its arrays, which are of one step only."""
+        if self.subject.probed:
+            self._listed.pop("gradients", None)
+            self._listed.pop("activations", None)
+            self.subject.disarm()
 
     def tensors(self, source: str) -> dict[str, Tensor]:
         session, arrays, frame = self.given
@@ -32,12 +40,13 @@ class Catalog:
         if source == "frame":
             return {} if frame is None else self.select(source, [subjects.frame_tensor(frame)])
         if session is not self._session:
-            self._session = session
+            self._session, self._in_session = session, None
             self.refresh()
         if not self._listed.get(source):
             found = self.subject.tensors(source)
             if source == "weights" and session is not None:
-                found = chain(found, subjects.session_tensors(session))
+                self._in_session = self._in_session or subjects.session_subject(session)
+                found = chain(found, self._in_session.tensors(source))
             self._listed[source] = self.select(source, found)
         return self._listed[source]
 

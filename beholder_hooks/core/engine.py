@@ -1,21 +1,28 @@
-"""The training thread's side of a run. Every entry point drives one Engine."""
+"""The training thread's side of a run. Every entry point drives one Engine.
+
+A step has three moments. `begin()` comes before the forward pass and `gradients_ready()` before clipping; an adapter
+calls them if its subject has sources that exist only then. `step()` comes last and is always called.
+"""
 
 import os
 import time
 import weakref
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from beholder_hooks.core import budget
 from beholder_hooks.core.capture import Capture
 from beholder_hooks.core.catalog import NOTHING, Catalog, Given
 from beholder_hooks.core.controls import SOURCES
+from beholder_hooks.core.delivery import Delivery
 from beholder_hooks.core.folder import Folder
 from beholder_hooks.core.guard import Guard
+from beholder_hooks.core.monitor import Monitor
 from beholder_hooks.core.options import Options
 from beholder_hooks.core.schedule import Plan, Schedule
-from beholder_hooks.core.subjects import Subject
-from beholder_hooks.core.worker import LiveFrame, Worker
+from beholder_hooks.core.subjects import Subject, Tensor
+from beholder_hooks.core.tap import Tap
+from beholder_hooks.core.worker import Worker
 
 _clock = time.monotonic
 _engines: "weakref.WeakSet[Engine]" = weakref.WeakSet()
@@ -24,6 +31,7 @@ _engines: "weakref.WeakSet[Engine]" = weakref.WeakSet()
 def _disown_engines() -> None:
     for engine in _engines:
         engine.closed = True
+        engine.subject.disarm()
 
 
 if hasattr(os, "register_at_fork"):
@@ -34,47 +42,96 @@ if hasattr(os, "register_at_fork"):
 class Engine:
     def __init__(self, logdir: Folder, subject: Subject, options: Options) -> None:
         self.closed = False
+        self.subject = subject
         self.guard = Guard(options.strict)
         self._options = options
         self._catalog = Catalog(subject, options)
         self._schedule = Schedule(options)
         self._worker = Worker(logdir, options, self._schedule, self.guard)
-        self._typical = budget.Typical()
+        self._delivery = Delivery(options, self._schedule, self._worker, self.guard)
+        self._monitor = Monitor(options, self.guard)
+        self._checks = options.health != "off"
+        self._capture_ahead: Capture | None = None
         self._updates = 0  # in this take
-        self._step = -1
-        self._keyframed: int | None = None
+        self._step, self._stride = -1, 1
         _engines.add(self)
 
-    def step(self, step: Any = None, given: Given = NOTHING, capture: bool = True) -> None:
-        """One training step is done. With nothing due, this reads a clock and returns."""
+    @property
+    def should_stop(self) -> bool:
+        return self._monitor.should_stop
+
+    def begin(self, step: int | None = None) -> Capture | None:
+        """Opens the coming step's capture, if anything of it must be taken while the step runs."""
+        schedule = self._schedule
+        if self._capture_ahead is None and not self.closed:
+            step = self._step + self._stride if step is None else step
+            if self._updates >= schedule.due_update or _clock() >= schedule.due_at or self._delivery.insists(step):
+                with self.guard("capture a step"):
+                    self._open_ahead(step)
+        return self._capture_ahead
+
+    def gradients_ready(
+        self,
+        step: int,
+        belongs: Callable[[Tensor], bool] = lambda tensor: True,
+        note: str = "",
+        extra_seconds: float = 0,
+    ) -> None:
+        """The gradients for which `belongs` holds are complete, and not yet clipped."""
+        if self.closed:
+            return
+        with self.guard("capture a step"):
+            monitor, started = self._monitor, _clock()
+            if self._checks and not self.subject.scaled() and monitor.canaries.watches("gradients", belongs):
+                monitor.canaries.check("gradients", step)
+            if monitor.is_alarmed():
+                self._capture_ahead = self._alarmed(self._capture_ahead, step)
+            capture = self._capture_ahead
+            if capture is not None and capture.wants("gradients"):
+                if capture.plan.keyframe or capture.plan.census:
+                    self._catalog.refresh()
+                tensors = {name: each for name, each in self._catalog.tensors("gradients").items() if belongs(each)}
+                capture.add("gradients", tensors)
+                for name in tensors if note else ():
+                    capture.amend(name, note=note)
+                capture.seconds["all"] += _clock() - started + extra_seconds
+
+    def note_loss(self, step: int, loss: Any) -> None:
+        """For a framework that tells of the loss apart from the step."""
+        if self._checks and not self.closed:
+            self._monitor.canaries.check("loss", step, loss)
+
+    def step(self, step: Any = None, given: Given = NOTHING, loss: Any = None) -> None:
+        """One training step is done. With nothing due, this checks the canaries, reads a clock and returns."""
         if self.closed:
             return
         if type(step) is not int or step < self._step:
             step = self._step + 1 if step is None else self._odd_step(step)
-        self._worker.step = self._step = step
         self._catalog.given = given
-        schedule, update = self._schedule, self._updates
+        schedule = self._schedule
+        alarmed = self._checks and self._check(step, given[1], loss)
+        due = self._updates >= schedule.due_update or _clock() >= schedule.due_at or self._delivery.insists(step)
+        self._stride, self._worker.step, self._step = step - self._step if self._updates else 1, step, step
         self._updates += 1
-        if capture and (update == schedule.due_update or _clock() >= schedule.due_at):
+        if due or alarmed or self._capture_ahead is not None:
             with self.guard("capture a step"):
-                self._capture(step, update)
+                self._finish(step)
+        self._delivery.last_step = step
         if self.guard.deferred:
             self.guard.raise_deferred()
-
-    def due(self) -> bool:
-        """Whether the next `step()` may capture anything."""
-        return self._updates == self._schedule.due_update or _clock() >= self._schedule.due_at
 
     def close(self) -> None:
         if self.closed:
             return
         self.closed = True
         try:
-            if self._updates and self._keyframed != self._step and self._schedule.demand.controls.fps > 0:
-                with self.guard("capture a step"):
-                    self._last_keyframe()
+            with self.guard("capture a step"):
+                self.subject.disarm()
+                if self._updates:
+                    self._last_capture()
         finally:
-            self._catalog = Catalog(Subject(), self._options)  # let go of the model
+            self.subject.release()
+            self._catalog.given, self._capture_ahead = NOTHING, None
             self._worker.close()
         self.guard.raise_deferred()
 
@@ -86,43 +143,103 @@ class Engine:
         if step < self._step and self._updates:
             self._worker.new_take(step)
             self._schedule.restart()
-            self._updates = 0
+            self._delivery = Delivery(self._options, self._schedule, self._worker, self.guard)
+            self._monitor, self._updates = Monitor(self._options, self.guard), 0
         return step
 
-    def _capture(self, step: int, update: int) -> None:
-        self._worker.start()
-        schedule, started = self._schedule, _clock()
-        plan = schedule.plan(started, update)
-        if plan is None:
-            return
-        capture = self._collect(plan, step, self.guard)
-        now = _clock()
-        if plan.live:
-            if not plan.keyframe:
-                schedule.live_account.spend(now, self._typical(now - started))
-            windows = schedule.windows.add(capture.live)
-            if schedule.publishes(now):
-                self._worker.show(LiveFrame(step, windows, plan.demand, capture.recordable))
-        if plan.keyframe:
-            self._keyframed = step
-            self._worker.keep(step, list(capture.keyframe.values()), charged=not plan.early)
-            if not plan.early:
-                schedule.keyframe_account.spend(now, now - started)
-        schedule.settle()
+    def _check(self, step: int, arrays: Any, loss: Any) -> bool:
+        canaries, subject = self._monitor.canaries, self.subject
+        try:
+            if loss is not None:
+                canaries.check("loss", step, loss)
+            if "gradients" not in subject.fleeting and not subject.scaled():
+                canaries.check("gradients", step)
+            canaries.check("weights", step)
+            if arrays is not None:
+                canaries.check("arrays", step, arrays)
+            canaries.collect()
+        except Exception as error:
+            self.guard.fail("check the", "step", error)
+        return canaries.surged or bool(canaries.trips)
 
-    def _collect(self, plan: Plan, step: int, guard: Guard) -> Capture:
-        capture = Capture(plan, self._options, guard)
-        if plan.keyframe:
-            self._catalog.refresh()
-        for source in SOURCES:
-            if capture.wants(source):
-                with guard("list the", source):
-                    capture.add(source, self._catalog.tensors(source), step)
+    def _open_ahead(self, step: int) -> None:
+        started, fleeting = _clock(), self.subject.fleeting
+        capture = self._open(self._schedule.plan(started, self._updates), step)
+        demand = self._schedule.live(started, capture.plan.keyframe)
+        if demand is not None and demand.sources & fleeting:
+            capture.go_live(demand)
+        if capture.plan.ratios or any(map(capture.wants, fleeting)):
+            self._capture_ahead = capture
+            if "activations" in fleeting and capture.wants("activations"):
+                self.subject.arm(Tap(capture, self._options, self.guard))
+            capture.seconds["all"] += _clock() - started
+        elif demand is None:
+            self._schedule.settle()
+
+    def _open(self, plan: Plan, step: int) -> Capture:
+        if self._delivery.insists(step):
+            plan = replace(plan, census=True)
+        return Capture(plan, step, self._options, self.guard)
+
+    def _alarmed(self, capture: Capture | None, step: int) -> Capture:
+        capture = capture or Capture(Plan(), step, self._options, self.guard)
+        pictures = self._schedule.demand.controls.fps > 0 or capture.plan.keyframe
+        capture.plan = replace(capture.plan, keyframe=pictures, census=True, free=True)
         return capture
 
-    def _last_keyframe(self) -> None:
+    def _finish(self, step: int) -> None:
+        self._worker.start()
+        schedule, started, update = self._schedule, _clock(), self._updates - 1
+        capture, self._capture_ahead = self._capture_ahead, None
+        self.subject.disarm()
+        if capture is not None and update == 0:  # it may have been planned for the take before
+            capture.plan = replace(
+                schedule.plan(started, update), keyframe=True, census=self._checks or capture.plan.census, free=True
+            )
+        if capture is None:
+            # What is stored should be whole, so if part of it has gone by, it waits for begin().
+            waits = self.subject.fleeting and update > 0 and self._options.health != "every_step"
+            capture = self._open(Plan() if waits else schedule.plan(started, update), step)
+        capture.plan = replace(
+            capture.plan,
+            census=capture.plan.census or self._delivery.insists(step),
+            show_all=schedule.demand.controls.show_all,
+        )
+        if self._monitor.is_alarmed():
+            self._alarmed(capture, step)
+        demand = None if capture.demand else schedule.live(started, capture.plan.keyframe)
+        if demand is not None and not demand.sources & self.subject.fleeting:
+            capture.go_live(demand)
+        capture.settle(step)
+        self._collect(capture, [source for source in SOURCES if source not in self.subject.fleeting], self.guard)
+        self._delivery.deliver(capture, update, self._catalog, self._monitor, started)
+
+    def _collect(self, capture: Capture, sources: list[str], guard: Guard) -> None:
+        if capture.plan.keyframe or capture.plan.census:
+            self._catalog.refresh()
+        for source in sources:
+            if capture.wants(source):
+                with guard("list the", source):
+                    capture.add(source, self._catalog.tensors(source))
+        self._catalog.forget_probe()
+
+    def _last_capture(self) -> None:
         # Quietly: by now a session may be closed, and a `frame` function may have nothing left to draw.
-        capture = self._collect(Plan(self._schedule.demand, keyframe=True), self._step, Guard(quiet=True))
-        sections = [replace(each, notes=(*each.notes, "read at close()")) for each in capture.keyframe.values()]
-        if sections:
-            self._worker.keep(self._step, sections, charged=False)
+        quiet, canaries, step = Guard(quiet=True), self._monitor.canaries, self._step
+        plan = self._delivery.last_plan(step)
+        as_they_were = {"frame", "activations"} - self.subject.fleeting
+        for source in ("weights", "gradients", "arrays"):
+            with quiet("check"):
+                canaries.collect(wait=True)
+                if canaries.unchanged(source, step, self._catalog.given[1]):
+                    as_they_were.add(source)
+        if "weights" in as_they_were and self.subject.probed:
+            as_they_were.add("gradients")
+        if not as_they_were >= {"weights", "arrays"}:
+            # They have moved on since the last update(), so a picture of them would not be of that step.
+            plan, as_they_were = replace(plan, keyframe=False), {"weights", "arrays"}
+        capture = Capture(plan, step, self._options, quiet)
+        self._collect(capture, [source for source in SOURCES if source in as_they_were], quiet)
+        for name in list(capture.keyframe):
+            capture.amend(name, note="read at close()")
+        self._delivery.deliver(capture, self._updates - 1, self._catalog, self._monitor, _clock())

@@ -4,6 +4,7 @@
 
 import os
 import stat
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -51,8 +52,8 @@ class Folder:
 
     def write(self, path: str, data: bytes | Pieces) -> None:
         target = self._path(path)
-        directory, name = os.path.split(target)
-        beside = f"{directory}/.{name}.{os.urandom(4).hex()}.tmp"
+        directory = os.path.dirname(target)
+        beside = f"{directory}/.{os.urandom(8).hex()}.tmp"  # without the name, or TensorBoard might read it as events
         try:
             try:
                 _write(beside, data)
@@ -64,6 +65,9 @@ class Folder:
             with suppress(OSError):
                 os.unlink(beside)
             raise
+
+    def log(self, stem: str, header: bytes) -> "Log":
+        return Log(self, stem, header)
 
     def remove(self, path: str) -> None:
         with suppress(FileNotFoundError):
@@ -111,6 +115,27 @@ class Folder:
         if self._fence is not None and not Path(os.path.realpath(full)).is_relative_to(self._fence):
             raise StoreError(f"{full} leads out of the log directory")
         return full
+
+
+class Log:
+    """A file that grows, named `<stem>.<time>.<random>`. If it is deleted or a write fails, another one begins."""
+
+    def __init__(self, folder: Folder, stem: str, header: bytes) -> None:
+        self._folder, self._stem, self._header = folder, stem, header
+        self._name: str | None = None
+
+    def append(self, data: bytes) -> None:
+        name, self._name = self._name, None
+        if name is not None and self._folder.stamp(name):
+            with open(self._folder._path(name), "ab") as file:
+                file.write(data)
+        else:
+            name = self._new_name()
+            self._folder.write(name, [self._header, data])
+        self._name = name
+
+    def _new_name(self) -> str:
+        return f"{self._stem}.{time.time():017.6f}.{os.urandom(3).hex()}"
 
 
 def _write(path: str, data: bytes | Pieces) -> None:

@@ -3,17 +3,23 @@
 import os
 import re
 from collections import deque
+from collections.abc import Callable, Collection
+from contextlib import suppress
 
-from beholder_hooks.core import frame_files, status
+from beholder_hooks.core import finding, frame_files, health_files, status
+from beholder_hooks.core.finding import Finding
 from beholder_hooks.core.folder import STORE, Folder, open_logdir
 from beholder_hooks.core.formats import MOST_JSON_BYTES, MOST_NPZ_BYTES
 from beholder_hooks.core.frame import Frame
+from beholder_hooks.core.health import Health
+from beholder_hooks.core.health_files import Chunk, Pill, Span
 from beholder_hooks.core.section import Section
 from beholder_hooks.core.status import Status
 from beholder_hooks.core.store import take_names
 
 _KEYFRAME = re.compile(r"(0|-?[1-9]\d{0,18})\.npz")
 _MOST_FOLDERS = 20_000
+_ATTEMPTS = 20
 
 
 class Take:
@@ -31,6 +37,23 @@ class Take:
 
     def steps(self) -> list[int]:
         return sorted(int(match[1]) for name in self.folder.names("frames") if (match := _KEYFRAME.fullmatch(name)))
+
+    def findings(self) -> list[Finding]:
+        try:
+            return finding.parse(self.folder.read(finding.PATH, MOST_JSON_BYTES), f"{self.folder}/{finding.PATH}")
+        except FileNotFoundError:
+            return []
+
+    def chunks(self, choose: Callable[[list[Span]], list[Span]]) -> list[Chunk]:
+        """The health chunks that `choose` picks. A live trainer may replace one between the listing and the read."""
+        for _ in range(_ATTEMPTS):
+            with suppress(FileNotFoundError):
+                return [health_files.read(self.folder, span) for span in choose(health_files.spans(self.folder))]
+        return []
+
+    def pills(self, step: int, names: Collection[str] | None = None) -> dict[str, Pill]:
+        chunks = self.chunks(lambda spans: [span for span in spans if span[0] <= step <= span[1]])
+        return {name: pill for chunk in chunks for name, pill in chunk.pills(step, names).items()}
 
     def sections(self, path: str) -> tuple[int, list[Section]]:
         return frame_files.parse(self.folder.read(path, MOST_NPZ_BYTES), f"{self.folder}/{path}")
@@ -53,11 +76,31 @@ class Run:
         try:
             return Frame(*self._take.sections(f"frames/{int(step)}.npz"))
         except FileNotFoundError:
-            nearest = sorted(sorted(self.steps, key=lambda stored: abs(stored - step))[:3])
-            raise KeyError(f"step {step} has no keyframe; the nearest that do are {nearest}") from None
+            raise _missing(step, "keyframe", self.steps) from None
+
+    @property
+    def health_steps(self) -> list[int]:
+        """The steps that have health pills, in order."""
+        return sorted({step for chunk in self._take.chunks(list) for step in chunk.steps})
+
+    def health(self, step: int) -> dict[str, Health]:
+        """Counts and moments over the whole of each tensor, at one of `health_steps`."""
+        pills = self._take.pills(step)
+        if not pills:
+            raise _missing(step, "health pills", self.health_steps)
+        return {name: pill.health for name, pill in pills.items()}
+
+    def findings(self) -> list[Finding]:
+        """What went wrong, in the order in which it was found."""
+        return self._take.findings()
 
     def __repr__(self) -> str:
         return f"<Run {self._take.folder}, {len(self.steps)} keyframes>"
+
+
+def _missing(step: int, what: str, steps: list[int]) -> KeyError:
+    nearest = sorted(sorted(steps, key=lambda stored: abs(stored - step))[:3])
+    return KeyError(f"step {step} has no {what}; the nearest that do are {nearest}")
 
 
 def find_runs(logdir: Folder) -> list[str]:
@@ -102,6 +145,10 @@ def open_run(logdir: str | os.PathLike[str], take: str | None) -> Run:
                 f"{folder} is not a run itself; name one of the runs below it: {', '.join(runs[:10])}"
             )
         folder /= runs[0]
+    return run_in(folder, take)
+
+
+def run_in(folder: Folder, take: str | None) -> Run:
     names = take_names(folder / STORE)
     if take is not None and take not in names:
         raise FileNotFoundError(f"{folder} has no take {take!r}; its newest are {', '.join(names[-5:])}")

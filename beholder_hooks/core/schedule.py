@@ -1,16 +1,19 @@
 """What is due at this step. Pure bookkeeping: the time is passed in."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from math import inf
 
 from beholder_hooks.core import budget
 from beholder_hooks.core.controls import Controls
 from beholder_hooks.core.leases import View
 from beholder_hooks.core.options import Options
+from beholder_hooks.core.section import source_of
 from beholder_hooks.core.variance import Windows, window_length
 
-_LAST_EARLY_UPDATE = 256
+LAST_EARLY_UPDATE = 256
 _KEYFRAME_SECONDS = 1.0
+_CENSUS_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -21,17 +24,24 @@ class Demand:
     views: tuple[View, ...] = ()
     recorded: str | None = None  # the source being recorded
 
-    @property
+    @cached_property
     def watched(self) -> bool:
         return self.controls.fps > 0 and bool(self.views or self.recorded)
+
+    @cached_property
+    def sources(self) -> frozenset[str]:
+        return frozenset(filter(None, (self.recorded, *(source_of(view.name) for view in self.views))))
 
 
 @dataclass(frozen=True)
 class Plan:
-    demand: Demand
+    """What to store of a step."""
+
     keyframe: bool = False
-    live: bool = False
-    early: bool = False  # a fixed cost, which no account pays for
+    census: bool = False
+    ratios: bool = False  # sample the weights, to compare them with the step before
+    free: bool = False  # a fixed cost, which no account pays for
+    show_all: bool = False
 
 
 class Schedule:
@@ -44,36 +54,51 @@ class Schedule:
         self.slowed = False
         self.live_account = budget.Account(budget.LIVE_SHARE, patience=1.0)
         self.keyframe_account = budget.Account(budget.KEYFRAME_SHARE * options.overhead)
+        self.census_account = budget.Account(budget.CENSUS_SHARE * options.overhead)
         self.windows = Windows(1)
+        self._every_step = options.health == "every_step"
+        self._budgeted = options.health == "auto" or options.histogram_every is None  # censuses follow the budget
         self._served = self.demand
         self._fresh = True  # the demand is new and has not had a full window yet
-        self._frame_at = self._keyframe_at = 0.0
+        self._wants_census = self._wants_ratios = False
+        self._frame_at = self._keyframe_at = self._census_at = 0.0
 
     def ask(self, demand: Demand) -> None:
         if demand != self.demand:
             self.demand = demand
             self.due_at = 0.0
 
+    def request(self, *, census: bool = False, ratios: bool = False) -> None:
+        """For the next step."""
+        self._wants_census |= census
+        self._wants_ratios |= ratios
+        self.due_at = 0.0
+
     def restart(self) -> None:
         self.due_update, self.due_at = 0, 0.0
         self.windows.clear()
 
-    def plan(self, now: float, update: int) -> Plan | None:
-        demand = self.demand
-        if demand is not self._served:
-            self._adopt(demand)
-        early = update == self.due_update
-        keyframe = update == 0 or (demand.controls.fps > 0 and (early or now >= self._next_keyframe()))
-        # A keyframe alone would replace the watcher's picture with a coarser one.
-        live = demand.watched and (now >= self._next_frame() or (keyframe and self.windows.length == 1))
+    def plan(self, now: float, update: int) -> Plan:
+        controls = self._current().controls
+        early = update >= self.due_update
+        keyframe = update == 0 or (controls.fps > 0 and (early or now >= self._next_keyframe()))
+        census = self._wants_census or (early and self._budgeted) or now >= self._next_census()
+        plan = Plan(keyframe, census, self._wants_ratios, early, controls.show_all)
+        self._wants_census = self._wants_ratios = False
         if early:
-            self.due_update = max(2 * update, 1) if update < _LAST_EARLY_UPDATE else -1
+            self.due_update = 1 << update.bit_length() if update < LAST_EARLY_UPDATE else 1 << 62
         if keyframe:
             self._keyframe_at = now + _KEYFRAME_SECONDS
-        if keyframe or live:
-            return Plan(demand, keyframe, live, early)
-        self.settle()
-        return None
+        if census:
+            self._census_at = now + _CENSUS_SECONDS
+        return plan
+
+    def live(self, now: float, keyframe: bool) -> Demand | None:
+        """The demand, if this step is to be sampled for it."""
+        demand = self._current()
+        # A keyframe alone would replace the watcher's picture with a coarser one.
+        due = now >= self._next_frame() or (keyframe and self.windows.length == 1)
+        return demand if demand.watched and due else None
 
     def publishes(self, now: float) -> bool:
         """Whether the live samples just added make a frame. Call it once for each live capture."""
@@ -91,12 +116,15 @@ class Schedule:
     def settle(self) -> None:
         served = self._served
         keyframe = self._next_keyframe() if served.controls.fps > 0 else inf
-        self.due_at = min(keyframe, self._next_frame() if served.watched else inf)
-        if self.demand is not served:  # the worker got in between
+        self.due_at = min(keyframe, self._next_census(), self._next_frame() if served.watched else inf)
+        if self.demand is not served or self._wants_census or self._wants_ratios:
             self.due_at = 0.0
 
-    def _adopt(self, demand: Demand) -> None:
-        before, self._served = self._served, demand
+    def _current(self) -> Demand:
+        before, demand = self._served, self.demand
+        if demand is before:
+            return demand
+        self._served = demand
         if before.controls.mode != demand.controls.mode or window_length(demand.controls) != self.windows.length:
             self.windows = Windows(window_length(demand.controls))
         elif not demand.watched or not before.watched:
@@ -104,9 +132,15 @@ class Schedule:
         self.windows.recount()
         self._fresh, self._frame_at, self.slowed = True, 0.0, False
         self.live_account.forgive()  # someone is waiting to see the effect of a click
+        return demand
 
     def _next_frame(self) -> float:
         return 0.0 if self.windows.filling else max(self._frame_at, self.live_account.solvent_at)
 
     def _next_keyframe(self) -> float:
         return max(self._keyframe_at, self.keyframe_account.solvent_at)
+
+    def _next_census(self) -> float:
+        if self._every_step:
+            return 0.0
+        return max(self._census_at, self.census_account.solvent_at) if self._budgeted else inf

@@ -7,8 +7,11 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 
-from beholder_hooks.core import frame_files, status
+from beholder_hooks.core import finding, frame_files, status
+from beholder_hooks.core.census import Census
+from beholder_hooks.core.finding import Finding
 from beholder_hooks.core.folder import Folder
+from beholder_hooks.core.health_files import COLUMNS, Chunk, Span
 from beholder_hooks.core.history import History
 from beholder_hooks.core.section import Section
 from beholder_hooks.core.status import Status
@@ -16,7 +19,8 @@ from beholder_hooks.core.status import Status
 LIVE = "live.npz"
 TAKE_NAME = re.compile(r"(\d{8}T\d{6}\.\d{6}Z)-[0-9a-f]{6}")
 _TIME = "%Y%m%dT%H%M%S.%fZ"
-_SMALL_FILES = 20_000  # bytes set aside for the status and the like
+_CHUNK_BYTES, _ROW_BYTES = 256_000, 8 * COLUMNS
+_SMALL_FILES = 10_000  # bytes set aside for the status and the like
 
 
 def take_names(store: Folder) -> list[str]:
@@ -38,9 +42,13 @@ class TakeWriter:
         self.name = _new_name(store)
         self.folder = store / f"takes/{self.name}"
         self.status = Status(first_step=first_step, step=first_step)
+        self.other_bytes = 0  # outside the take, but under its cap
         self._history = history
+        self._reel = history.start(self.folder)
         self._live_bytes = 0
-        history.start(self.folder)
+        self._chunk, self._stored_rows = Chunk(), 0
+        self._stored_as: list[Span] = []
+        self._findings: Sequence[Finding] | None = None  # those yet to be written
 
     def beat(self, **changes: object) -> None:
         self.status = replace(self.status, heartbeat=self.status.heartbeat + 1, **changes)  # type: ignore[arg-type]
@@ -48,8 +56,37 @@ class TakeWriter:
 
     def write_live(self, step: int, sections: Sequence[Section]) -> None:
         data = frame_files.dump(step, sections)
-        self._live_bytes = sum(map(len, data))
         self.folder.write(LIVE, data)
+        before, self._live_bytes = self._live_bytes, max(self._live_bytes, sum(map(len, data)))
+        if self._live_bytes > before:
+            self._trim()
 
     def write_keyframe(self, step: int, sections: Sequence[Section]) -> None:
-        self._history.add_keyframe(step, frame_files.dump(step, sections), self._live_bytes + _SMALL_FILES)
+        self._reel.write_keyframe(step, frame_files.dump(step, sections))
+        self._trim()
+
+    def set_findings(self, findings: Sequence[Finding]) -> None:
+        self._findings = findings
+        self._reel.pin(findings)
+
+    def add_census(self, census: Census, wall_time: float) -> None:
+        full = self._chunk.size * _ROW_BYTES >= min(_CHUNK_BYTES, self._history.cap // 32)
+        if full and census.step != self._chunk.span[1]:
+            try:
+                self.flush()
+            finally:  # if the disk is full, these rows are lost, and memory stays bounded
+                self._chunk, self._stored_as, self._stored_rows = Chunk(), [], 0
+        self._chunk.add(census, wall_time)
+
+    def flush(self) -> None:
+        """The open chunk is written anew each time, under a name with its new last step, until it is full."""
+        if self._chunk.size > self._stored_rows:
+            self._reel.write_chunk(self._chunk, self._stored_as)
+            self._stored_as, self._stored_rows = [self._chunk.span], self._chunk.size
+        if self._findings is not None:
+            self.folder.write(finding.PATH, finding.dump(self._findings))
+            self._findings = None
+        self._trim()
+
+    def _trim(self) -> None:
+        self._history.trim(self._live_bytes + self.other_bytes + _SMALL_FILES)

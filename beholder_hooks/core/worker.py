@@ -10,8 +10,11 @@ from functools import partial
 from beholder_hooks.core import budget, variance
 from beholder_hooks.core.audience import Audience
 from beholder_hooks.core.capture import RECORDED
+from beholder_hooks.core.census import Census
+from beholder_hooks.core.finding import Finding
 from beholder_hooks.core.folder import STORE, Folder
 from beholder_hooks.core.guard import Guard
+from beholder_hooks.core.histograms import EventFile, Update
 from beholder_hooks.core.history import History
 from beholder_hooks.core.options import Options
 from beholder_hooks.core.recording import Recorder
@@ -20,7 +23,7 @@ from beholder_hooks.core.section import Section, source_of
 from beholder_hooks.core.store import TakeWriter
 from beholder_hooks.core.variance import Window
 
-_POLL_WATCHED, _POLL_UNWATCHED, _HEARTBEAT = 0.1, 0.25, 1.0  # seconds
+_POLL_WATCHED, _POLL_UNWATCHED, _HEARTBEAT, _FLUSH = 0.1, 0.25, 1.0, 2.0  # seconds
 _FIRST_POLL_WAIT, _CLOSE_WAIT = 0.1, 10.0
 _MOST_QUEUED_BYTES = 48_000_000
 _STALL_SECONDS = 5.0
@@ -40,6 +43,9 @@ class Worker:
 
     def __init__(self, logdir: Folder, options: Options, schedule: Schedule, guard: Guard) -> None:
         self.step = 0
+        self.remarks: tuple[str, ...] = ()
+        self._events = None if options.histogram_every == 0 else EventFile(logdir)
+        self._events_count = options.histogram_every is None  # an interval that the user fixed is not capped
         self._store = logdir / STORE
         self._schedule = schedule
         self._guard = guard
@@ -55,7 +61,7 @@ class Worker:
         self._closing = False
         self._take: TakeWriter
         self._sources: set[str] = set()
-        self._poll_at = self._beat_at = 0.0
+        self._poll_at = self._beat_at = self._flush_at = 0.0
         self._moved_at, self._slowest = time.monotonic(), 0.0
 
     def start(self) -> None:
@@ -75,6 +81,23 @@ class Worker:
     def keep(self, step: int, sections: list[Section], charged: bool) -> None:
         size = sum(section.sample.nbytes + 1000 for section in sections) + 1000
         self._submit(partial(self._write_keyframe, step, sections, charged), size)
+
+    def count(self, census: Census, charged: bool) -> None:
+        size = sum(measure.sample.nbytes + 1000 for measure in census.measures.values())
+        wall_time = time.time()
+        self._submit(partial(self._for_census, lambda: self._take.add_census(census, wall_time), charged), size)
+
+    def chart(self, census: Census, losses: list[float], charged: bool) -> None:
+        if self._events is not None:
+            self._submit(partial(self._for_census, partial(self._events.add_census, census, losses), charged), 1000)
+
+    def chart_ratios(self, step: int, update: Update, charged: bool) -> None:
+        if self._events is not None:
+            size = 2 * sum(sample.nbytes for sample in update.after.values()) + 1000
+            self._submit(partial(self._for_census, partial(self._events.add_update, step, update), charged), size)
+
+    def report(self, findings: tuple[Finding, ...]) -> None:
+        self._submit(partial(self._set_findings, findings), 0)
 
     def close(self) -> None:
         self._closing = True
@@ -110,10 +133,33 @@ class Worker:
                 self._bytes_out += size
             if closing:
                 break
+            self._attempt(self._flush)
             if not self._closing:
                 self._wake.wait(max(self._poll_at - time.monotonic(), 0.001))
         self._recorder.stop()
-        self._attempt(partial(self._report, self.step, ended=True))
+        self._end_take(self.step)
+
+    def _end_take(self, last_step: int) -> None:
+        self._attempt(self._take.flush)
+        self._attempt(partial(self._report, last_step, ended=True))
+
+    def _set_findings(self, findings: tuple[Finding, ...]) -> None:
+        self._take.set_findings(findings)
+        self._flush_at = 0.0
+
+    def _flush(self) -> None:
+        now = time.monotonic()
+        if now >= self._flush_at:
+            self._flush_at = now + _FLUSH
+            self._take.flush()
+
+    def _for_census(self, job: Callable[[], None], charged: bool) -> None:
+        started = time.thread_time()
+        job()
+        if self._events is not None and self._events_count:
+            self._take.other_bytes = self._events.bytes
+        if charged:
+            self._schedule.census_account.spend(time.monotonic(), time.thread_time() - started)
 
     def _attempt(self, job: Callable[[], None]) -> None:
         with self._guard(_WRITING, defer=True):
@@ -139,10 +185,17 @@ class Worker:
 
     def _report(self, step: int, *, stalled: bool = False, ended: bool = False) -> None:
         slowed = self._schedule.slowed
-        self._take.beat(step=step, stalled=stalled, ended=ended, slowed=slowed, errors=tuple(self._guard.errors))
+        self._take.beat(
+            step=step,
+            stalled=stalled,
+            ended=ended,
+            slowed=slowed,
+            errors=tuple(self._guard.errors),
+            remarks=self.remarks,
+        )
 
     def _next_take(self, last_step: int, first_step: int) -> None:
-        self._attempt(partial(self._report, last_step, ended=True))
+        self._end_take(last_step)
         self._take = TakeWriter(self._store, self._history, first_step)
         self._report(first_step)
 

@@ -12,7 +12,7 @@ from beholder_hooks.core.formats import StoreError
 from beholder_hooks.core.run import Take
 from beholder_hooks.core.section import Section, source_of
 from beholder_hooks.core.store import take_names
-from beholder_hooks.plugin import recordings
+from beholder_hooks.plugin import health, recordings
 from beholder_hooks.plugin.liveness import Liveness
 from beholder_hooks.plugin.runs import Runs
 from beholder_hooks.plugin.shelf import Shelf
@@ -81,6 +81,11 @@ class Overview:
             "step": max([status.step, *steps[-1:]]),
             "slowed": status.slowed,
             "steps": steps,
+            "remarks": status.remarks,
+            "findings": [asdict(finding) for finding in take.findings()],
+            "health": {
+                n: health.describe(pill) for n, pill in health.latest(take, step).items() if source_of(n) == source
+            },
             "sources": [each for each in controls.SOURCES if each in offered],
             "source": source,
             "sections": [_entry(section) for section in sections if source_of(section.name) == source],

@@ -7,10 +7,11 @@ from tensorboard.plugins import base_plugin
 from werkzeug import Request, Response
 
 from beholder_hooks.core import controls
-from beholder_hooks.plugin import recordings, web
+from beholder_hooks.core.run import Take
+from beholder_hooks.plugin import distribution, health, recordings, web
 from beholder_hooks.plugin.overview import Overview
 from beholder_hooks.plugin.pictures import Pictures
-from beholder_hooks.plugin.runs import Runs
+from beholder_hooks.plugin.runs import Runs, take_of
 from beholder_hooks.plugin.screen import Screen
 from beholder_hooks.plugin.shelf import Shelf
 from beholder_hooks.plugin.viewers import Viewers
@@ -21,7 +22,7 @@ class BeholderPlugin(base_plugin.TBPlugin):
 
     def __init__(self, context: base_plugin.TBContext) -> None:
         self._runs = Runs(context.logdir, getattr(context.flags, "logdir_spec", ""))
-        shelf = Shelf()
+        self._shelf = shelf = Shelf()
         self._pictures = Pictures()
         self._viewers = Viewers()
         self._overview = Overview(self._runs, shelf)
@@ -42,6 +43,9 @@ class BeholderPlugin(base_plugin.TBPlugin):
             "/lease": web.route("POST", self._lease),
             "/frame": web.route("POST", self._frame),
             "/value": web.route("GET", self._value),
+            "/health_pills": web.route("POST", self._health_pills),
+            "/health_map": web.route("GET", self._health_map),
+            "/histogram": web.route("GET", self._histogram),
             "/recording": web.route("GET", self._recording),
         }
 
@@ -69,6 +73,20 @@ class BeholderPlugin(base_plugin.TBPlugin):
     def _value(self, request: Request) -> Response:
         query = request.args
         return web.reply(self._pictures.value(query["picture"], int(query["row"]), int(query["column"])))
+
+    def _health_pills(self, request: Request) -> Response:
+        names, step = health.parse_query(request.form)
+        return web.reply(health.health_pills(self._runs.folder(request.form.get("run", ".")), names, step))
+
+    def _health_map(self, request: Request) -> Response:
+        return web.reply(health.health_map(self._take(request), request.args["source"]))
+
+    def _histogram(self, request: Request) -> Response:
+        name, step = request.args["name"], request.args.get("step", type=int)
+        return web.reply(distribution.over_time(self._shelf, self._take(request), name, step))
+
+    def _take(self, request: Request) -> Take:
+        return take_of(self._runs.store(request.args["run"]), request.args["take"])
 
     def _recording(self, request: Request) -> Response:
         return recordings.download(request, self._runs.store(request.args["run"]), request.args["name"])

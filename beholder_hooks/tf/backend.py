@@ -1,31 +1,41 @@
 """Eager TensorFlow tensors and variables."""
 
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from beholder_hooks.core.backends import NUMPY, Backend, Slices
+from beholder_hooks.core.backends import NUMPY
+from beholder_hooks.tf.device import DeviceBackend
 
 
-class TensorFlowBackend(Backend):
+class TensorFlowBackend(DeviceBackend):
     """Never `tf.gather` a variable: that switches it to copy-on-read, which slows training for good."""
 
+    xp = SimpleNamespace(
+        abs=tf.abs, asarray=tf.cast, count_nonzero=tf.math.count_nonzero, isfinite=tf.math.is_finite,
+        isnan=tf.math.is_nan, max=tf.reduce_max, mean=tf.reduce_mean, min=tf.reduce_min, reshape=tf.reshape,
+        sum=tf.reduce_sum, where=tf.where,
+    )  # fmt: skip
+
     def prepare(self, array: Any) -> Any:
-        if isinstance(array, tf.distribute.DistributedValues) or hasattr(array, "_primary"):
-            array = array.values[0]  # this replica's copy: reading the whole may be a collective
-        if isinstance(array, tf.SparseTensor):
-            array = tf.sparse.to_dense(tf.sparse.reorder(array))
-        # A Keras AutoCastVariable would round itself to the compute type.
-        tensor = tf.convert_to_tensor(getattr(array, "_variable", array))
+        tensor = array if isinstance(array, tf.Tensor) else _read(array)
         if tf.is_symbolic_tensor(tensor):
             raise TypeError("it is a graph tensor, which has no value; pass what session.run or tf.function returned")
-        if "CPU" in tensor.device and tensor.dtype != tf.string:
-            return np.asarray(tensor._numpy())  # a view: an eager slice costs a hundred times more than NumPy's
-        return NUMPY.prepare(tensor.numpy()) if tensor.dtype == tf.string else tensor
+        if tensor.dtype is tf.string:
+            return NUMPY.prepare(tensor.numpy())
+        # On the CPU, a view: an eager slice costs a hundred times more than NumPy's.
+        return np.asarray(tensor._numpy()) if "CPU" in tensor.device else tensor
 
-    def copy(self, array: Any, slices: Slices) -> np.ndarray:
-        return np.array(array[slices] if slices else array)
+
+def _read(array: Any) -> Any:
+    if isinstance(array, tf.SparseTensor):
+        return tf.sparse.to_dense(tf.sparse.reorder(array))
+    array = getattr(array, "_variable", array)  # a Keras AutoCastVariable would round itself to the compute type
+    if isinstance(array, tf.distribute.DistributedValues):
+        array = array._values[0]  # the first local replica's copy: reading the whole may be a collective
+    return tf.convert_to_tensor(array)
 
 
 BACKEND = TensorFlowBackend()

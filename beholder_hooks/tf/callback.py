@@ -2,12 +2,15 @@
 
 import os
 import sys
+import threading
+from concurrent.futures import Future
 from importlib import import_module
 from typing import Any
 
 from beholder_hooks.core.fits import Fits
 from beholder_hooks.core.folder import open_logdir
 from beholder_hooks.tf.keras_model import KerasModel
+from beholder_hooks.tf.probe import unpack
 from beholder_hooks.tf.steps import Steps
 
 
@@ -22,48 +25,54 @@ def _callback_class() -> type:
 class BeholderCallback(_callback_class()):  # type: ignore[misc]
     """Shows a Keras `fit()` in TensorBoard's Beholder tab.
 
-    >>> model.fit(x, y, callbacks=[BeholderCallback("logs")])
+    >>> model.fit(x, y, callbacks=[BeholderCallback("logs", probe=(x[:64], y[:64]))])
 
     Args:
         logdir: The directory that TensorBoard reads.
-        probe: One batch.
+        probe: One batch, `x` or `(x, y)`, on which activations and, with `y`, gradients are computed.
         **options: As for `Beholder`.
     """
 
     def __init__(self, logdir: str | os.PathLike[str], *, probe: Any = None, **options: Any) -> None:
         super().__init__()
         open_logdir(logdir)
+        if probe is not None:
+            unpack(probe)
         self._logdir = logdir
         self._probe = probe
         self._fits = Fits(options)
-        self._steps: Steps | None = None
-        self._first_batch = 0
+        self._fit: _Fit | None = None
         self._supports_tf_logs = True  # or tf-keras would wait for the device to convert the logs
 
+    @property
+    def async_safe(self) -> bool:
+        """Lets Keras 3 report a batch's end from another thread, so that training need not wait for an accelerator."""
+        return _has_accelerator()
+
     def __getstate__(self) -> dict[str, Any]:
-        return {key: None if key in ("model", "_model", "_steps") else value for key, value in vars(self).items()}
+        return {key: None if key in ("model", "_model", "_fit") else value for key, value in vars(self).items()}
 
     def on_train_begin(self, logs: Any = None) -> None:
-        self._steps = None
-        with self._fits.guard("start"):
-            self._fits.start(self._logdir, KerasModel(self.model))
+        self._fit = None
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
-        self._first_batch = batch
-        if self._steps is None:  # not earlier: another callback may restore a checkpoint in on_train_begin
-            with self._fits.guard("read the optimizer's step"):
-                self._steps = Steps(self.model)
+        with self._fits.guard("follow fit()"):
+            if self._fit is None:  # not earlier: another callback may restore a checkpoint in on_train_begin
+                self._fit = _Fit(self.model, self._fits, self._logdir, self._probe)
+            self._fit.begin(batch)
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        engine = self._fits.engine
-        with self._fits.guard("follow fit()"):
-            if engine is not None and self._steps is not None:
-                step = self._steps.after(batch - self._first_batch + 1)
-                if step is not None:
-                    engine.step(step)
+        if self._fit is not None:
+            with self._fits.guard("follow fit()"):
+                self._fit.end(batch, logs.get("loss") if logs else None)
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        if self._fit is not None:
+            with self._fits.guard("follow fit()"):
+                self._fit.catch_up()
 
     def on_train_end(self, logs: Any = None) -> None:
-        self._steps = None
+        self._fit = None
         self._fits.stop()
 
     # tf-keras asks these of every callback, and our base class may be that of Keras 3.
@@ -76,3 +85,50 @@ class BeholderCallback(_callback_class()):  # type: ignore[misc]
 
     def _implements_predict_batch_hooks(self) -> bool:
         return False
+
+
+class _Fit:
+    """If a batch's end is reported from another thread, its step is taken when the next batch begins."""
+
+    def __init__(self, model: Any, fits: Fits, logdir: str | os.PathLike[str], probe: Any) -> None:
+        self._model = model
+        self._thread = threading.get_ident()
+        self._steps = Steps(model)
+        self._engine = fits.start(logdir, KerasModel(model, probe))
+        self._running: int | None = None  # the first batch of the execution that has not had its step yet
+        self._late: dict[int, Future[float]] = {}  # losses that the other thread has yet to report, by last batch
+
+    def begin(self, batch: int) -> None:
+        self.catch_up()
+        self._running = batch
+
+    def end(self, batch: int, loss: Any) -> None:
+        if threading.get_ident() != self._thread:
+            self._late.setdefault(batch, Future()).set_result(0.0 if loss is None else float(loss))
+        elif self._running is not None:
+            self._step(batch - self._running + 1, loss)
+
+    def catch_up(self) -> None:
+        if self._running is not None:
+            batches = getattr(self._model, "steps_per_execution", 1)
+            last = self._running + batches - 1
+            loss = self._late.setdefault(last, Future())
+            loss.add_done_callback(lambda _: self._late.pop(last))
+            self._step(batches, loss)
+
+    def _step(self, batches: int, loss: Any) -> None:
+        self._running = None
+        step = self._steps.after(batches)
+        if step is not None:
+            self._engine.step(step, loss=loss)
+            if self._engine.should_stop:
+                self._model.stop_training = True
+
+
+def _has_accelerator() -> bool:
+    backend = import_module("keras").backend.backend()
+    if backend == "tensorflow":
+        return any(device.device_type != "CPU" for device in sys.modules["tensorflow"].config.list_physical_devices())
+    if backend == "jax":
+        return sys.modules["jax"].default_backend() != "cpu"
+    return backend == "torch" and (sys.modules["torch"].cuda.is_available() or sys.modules["torch"].mps.is_available())

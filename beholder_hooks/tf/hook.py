@@ -1,69 +1,113 @@
 """The MonitoredSession hook."""
 
 import os
-import time
+from collections.abc import Iterator
+from time import perf_counter
 from typing import Any
 
 import tensorflow as tf
 
+from beholder_hooks.core import layout
 from beholder_hooks.core.fits import Fits
 from beholder_hooks.core.folder import open_logdir
-from beholder_hooks.tf.variables import Session, Slicer, add_slicers
-
-_STEP_SECONDS = 0.5
+from beholder_hooks.core.subjects import Tensor
+from beholder_hooks.tf.graph import Extras
+from beholder_hooks.tf.session import Session, Slicer, add_slicers
 
 
 class BeholderHook(tf.compat.v1.train.SessionRunHook):
     """Shows a MonitoredSession's trainable variables in TensorBoard's Beholder tab.
 
-    >>> with tf.compat.v1.train.MonitoredSession(hooks=[BeholderHook("logs")]) as session:
+    >>> with tf.compat.v1.train.MonitoredSession(hooks=[BeholderHook("logs", loss=loss)]) as session:
     ...     session.run(train_op)
 
     Args:
         logdir: The directory that TensorBoard reads.
-        loss: The loss tensor.
+        loss: The loss tensor. With it, gradients are shown too.
         **options: As for `Beholder`.
     """
 
     def __init__(self, logdir: str | os.PathLike[str], *, loss: Any = None, **options: Any) -> None:
         open_logdir(logdir)
+        if loss is not None and not tf.is_symbolic_tensor(loss):
+            raise TypeError(f"loss is a {type(loss).__name__}, not a tensor of the graph")
         self._logdir = logdir
-        self._loss = loss
+        self._extras = None if loss is None else Extras(loss)
         self._fits = Fits(options)
         self._slicers: dict[str, Slicer] = {}
         self._global_step: Any = None
+        self._subject: _HookedSession
         self._step: int | None = None
-        self._read_step_at = 0.0
+        self._started = self._plain_seconds = 0.0
 
     def begin(self) -> None:
         with self._fits.guard("prepare the graph"):
             self._global_step = tf.compat.v1.train.get_global_step()
             self._slicers = add_slicers()
+            if self._extras is not None:
+                self._extras.add_gradients()
 
     def after_create_session(self, session: Any, coord: Any) -> None:
         with self._fits.guard("start"):
-            self._step, self._read_step_at = None, 0.0
-            self._fits.start(self._logdir, Session(session, self._slicers))
+            self._subject, self._step = _HookedSession(session, self._slicers, self._extras), None
+            self._fits.start(self._logdir, self._subject)
+
+    def before_run(self, run_context: Any) -> Any:
+        engine, extras = self._fits.engine, self._extras
+        if engine is None or extras is None:
+            return None
+        with self._fits.guard("follow the session"):
+            given = run_context.original_args
+            loss, gradients = extras.allowed(given.fetches, given.feed_dict)
+            capture = engine.begin()
+            self._started = perf_counter()
+            if gradients and capture is not None and capture.wants("gradients"):
+                return tf.compat.v1.train.SessionRunArgs((extras.loss, extras.gradients))
+            if loss and self._fits.options.health != "off":
+                return tf.compat.v1.train.SessionRunArgs(extras.loss)
+        return None
 
     def after_run(self, run_context: Any, run_values: Any) -> None:
-        engine = self._fits.engine
-        if engine is not None:
-            with self._fits.guard("follow the session"):
-                # Fetched with the training operation, the step might be the old or the new one, and a fetch of its
-                # own is too dear for every step. So it is read for each capture, and now and then for the page.
-                due = engine.due()
-                if due or time.monotonic() >= self._read_step_at:
-                    self._read_step(run_context.session)
-                engine.step(self._step, capture=due)
+        engine, loss = self._fits.engine, run_values.results
+        if engine is None:
+            return
+        with self._fits.guard("follow the session"):
+            seconds = perf_counter() - self._started
+            # Fetched with the training operation, the step might be the old or the new one.
+            step = None if self._global_step is None else int(self._subject.value(self._global_step))
+            if step is not None and step == self._step:
+                return  # an evaluation
+            self._step = step
+            if isinstance(loss, tuple):
+                loss, self._subject.gradients = loss
+                engine.gradients_ready(step or 0, extra_seconds=max(seconds - (self._plain_seconds or seconds), 0))
+                self._subject.gradients = {}
+            else:
+                self._plain_seconds = seconds
+            engine.step(step, loss=loss)
+            if engine.should_stop:
+                run_context.request_stop()
 
     def end(self, session: Any) -> None:
-        with self._fits.guard("follow the session"):
-            if self._fits.engine is not None and self._step is not None:
-                self._read_step(session)
-                self._fits.engine.step(self._step, capture=False)
         self._fits.stop()
 
-    def _read_step(self, session: Any) -> None:
-        self._read_step_at = time.monotonic() + _STEP_SECONDS
-        if self._global_step is not None:
-            self._step = int(session.run(self._global_step))
+
+class _HookedSession(Session):
+    def __init__(self, session: Any, slicers: dict[str, Slicer], extras: Extras | None) -> None:
+        super().__init__(session, slicers)
+        self.gradients: dict[str, Any] = {}  # of the run that has just ended
+        self.fleeting = frozenset({"gradients"} if extras else ())
+
+    def tensors(self, source: str) -> Iterator[Tensor]:
+        if source != "gradients":
+            yield from super().tensors(source)
+            return
+        for name in self.gradients:
+            yield Tensor(name, lambda name=name: self.gradients.get(name), layout.kernel_last)  # type: ignore[misc]
+
+    def remark(self, source: str, offered: bool) -> str:
+        if source != "gradients" or offered:
+            return ""
+        if self.fleeting:
+            return "No gradients: this run does not compute the loss that the hook was given."
+        return "No gradients: give the hook the loss, as in BeholderHook(logdir, loss=loss)."

@@ -5,23 +5,67 @@ from functools import partial
 from typing import Any
 
 from beholder_hooks.core import layout
+from beholder_hooks.core.census import parent_of
 from beholder_hooks.core.layout import Axes, Shape
-from beholder_hooks.core.subjects import Subject, Tensor
+from beholder_hooks.core.subjects import Subject, Tensor, holding, parts
+from beholder_hooks.tf import probe
+
+_NOTE = "from the probe batch"
+_RECTIFIERS = ("relu", "relu6", "gelu", "silu", "swish", "mish", "hard_silu")
 
 
 class KerasModel(Subject):
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, batch: Any = None) -> None:
         self.model = model
+        strategy = getattr(model, "distribute_strategy", None)
+        # Outside the strategy's own step, a pass might start a collective.
+        self._distributed = getattr(strategy, "num_replicas_in_sync", 1) > 1
+        self._batch = None if self._distributed else batch
+        self.probed = self._batch is not None
         self._places: dict[int, tuple[str, int]] = {}
+        self._probed: probe.Probed | None = None
 
     def tensors(self, source: str) -> Iterator[Tensor]:
-        if source != "weights":
-            return
-        self._places = {}
-        for layer, variable in self.weights():
-            yield Tensor(getattr(variable, "path", variable.name), partial(self.value, variable), _axes(layer))
+        if source == "weights":
+            self._places, trainable = {}, set(map(id, self._trainable()))
+            for layer, variable in self._weights():
+                learns = id(variable) in trainable
+                read, note = partial(self._value, variable), "" if learns else "not trainable"
+                yield Tensor(_name(variable), read, _axes(layer), note, trainable=learns)
+        elif self.probed and source in ("gradients", "activations"):
+            if self._probed is None:
+                self._probed = probe.Probed()
+                try:
+                    self._probed = probe.run(self.model, self._batch, self._value, gradients=True)
+                except Exception:  # a custom train_step may have no loss that we can compute
+                    self._probed = probe.run(self.model, self._batch, self._value, gradients=False)
+                    raise
+            yield from self._gradients(self._probed) if source == "gradients" else _activations(self._probed)
 
-    def weights(self) -> Iterator[tuple[Any, Any]]:
+    def disarm(self) -> None:
+        self._probed = None
+
+    def remark(self, source: str, offered: bool) -> str:
+        if offered or source not in ("gradients", "activations"):
+            return ""
+        if self._distributed:
+            return f"No {source}: a probe batch cannot run safely under a distribution strategy."
+        if source == "activations" and not self.probed:
+            return ""
+        what = source if self.probed else "gradients or activations"
+        return f"No {what}: Keras hides them. BeholderCallback(probe=(x, y)) computes them on a batch of yours."
+
+    def _gradients(self, probed: probe.Probed) -> Iterator[Tensor]:
+        for layer, variable in self._weights():
+            yield Tensor(_name(variable), holding(probed.gradients.get(id(variable))), _axes(layer), _NOTE)
+
+    def _trainable(self) -> list[Any]:
+        try:
+            return self.model.trainable_weights
+        except ValueError:  # a tf-keras model that is not built yet
+            return []
+
+    def _weights(self) -> Iterator[tuple[Any, Any]]:
         """Each weight once, with its layer. `model.weights` would raise while a tf-keras model is unbuilt."""
         seen = set()
         for layer in self.model._flatten_layers():
@@ -36,7 +80,7 @@ class KerasModel(Subject):
                     seen.add(id(variable))
                     yield layer, variable
 
-    def value(self, variable: Any) -> Any:
+    def _value(self, variable: Any) -> Any:
         if not hasattr(variable, "path"):
             return variable
         if variable._value is not None:
@@ -46,10 +90,32 @@ class KerasModel(Subject):
         if not state:
             return None
         if not self._places:
-            for group in ("trainable_variables", "non_trainable_variables"):
+            for group in ("trainable_variables", "non_trainable_variables", "metrics_variables"):
                 self._places.update({id(each): (group, at) for at, each in enumerate(getattr(self.model, group))})
         group, at = self._places[id(variable)]
         return state[group][at]
+
+
+def _name(variable: Any) -> str:
+    return getattr(variable, "path", variable.name)
+
+
+def _activations(probed: probe.Probed) -> Iterator[Tensor]:
+    for layer, output in probed.outputs:
+        is_first = getattr(layer, "data_format", None) == "channels_first"
+        axes = layout.channels_first if is_first else layout.channels_last
+        # Named as the layer's weights are, so that the rules can tell which belong together.
+        own = [*getattr(layer, "_trainable_variables", ()), *getattr(layer, "_trainable_weights", ())]
+        name = (parent_of(_name(own[0])) if own else "") or getattr(layer, "path", None) or layer.name
+        for suffix, array in parts(output, lambda part: hasattr(part, "shape")):
+            yield Tensor(name + suffix, holding(array), axes, _NOTE, role=_role(layer))
+
+
+def _role(layer: Any) -> str:
+    activation = (
+        "relu" if type(layer).__name__ == "ReLU" else getattr(getattr(layer, "activation", None), "__name__", "")
+    )
+    return "rectifier" if activation in _RECTIFIERS else activation if activation in ("tanh", "sigmoid") else ""
 
 
 def _axes(layer: Any) -> Callable[[Shape], Axes]:

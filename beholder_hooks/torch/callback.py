@@ -7,6 +7,7 @@ from typing import Any
 from beholder_hooks.core.fits import Fits
 from beholder_hooks.core.folder import open_logdir
 from beholder_hooks.torch.model import TorchModel
+from beholder_hooks.torch.scaling import Scaling
 
 
 def _callback_classes() -> list[type]:
@@ -45,20 +46,51 @@ class BeholderCallback(*_callback_classes()):  # type: ignore[misc]
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         with self._fits.guard("start"):
             if trainer.is_global_zero:
-                self._fits.start(self._logdir or _logger_directory(trainer), TorchModel(pl_module))
+                scaling = Scaling(getattr(trainer.precision_plugin, "scaler", None))
+                self._fits.start(self._logdir or _logger_directory(trainer), TorchModel(pl_module, scaling))
+
+    def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int) -> None:
+        with self._fits.guard("follow the Trainer"):
+            if self._fits.engine is not None and not trainer.fit_loop._should_accumulate():
+                self._fits.engine.begin(_step(trainer))
+
+    def on_before_optimizer_step(self, trainer: Any, pl_module: Any, optimizer: Any) -> None:
+        engine = self._fits.engine
+        with self._fits.guard("follow the Trainer"):
+            if engine is None or not isinstance(engine.subject, TorchModel):
+                return
+            engine.subject.scaling.optimizer = optimizer
+            if len(trainer.optimizers) == 1:
+                engine.gradients_ready(_step(trainer))
+            else:  # the others' parameters hold leftovers
+                own = {id(parameter) for group in optimizer.param_groups for parameter in group["params"]}
+                engine.gradients_ready(_step(trainer), lambda tensor: id(tensor.owner and tensor.owner()) in own)
 
     def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         engine = self._fits.engine
         with self._fits.guard("follow the Trainer"):
-            if engine is not None and not trainer.fit_loop._should_accumulate():
-                # The loggers' step. `global_step` counts each optimizer's steps, so it runs double in a GAN.
-                engine.step(trainer.fit_loop.epoch_loop._batches_that_stepped)
+            if engine is None:
+                return
+            loss = outputs.get("loss") if isinstance(outputs, dict) else outputs
+            if loss is not None and trainer.accumulate_grad_batches > 1:
+                loss = loss * trainer.accumulate_grad_batches  # Lightning has divided it
+            if trainer.fit_loop._should_accumulate():
+                engine.note_loss(_step(trainer), loss)
+            else:
+                engine.step(_step(trainer), loss=loss)
+            if engine.should_stop:
+                trainer.should_stop = True  # under DDP, Lightning itself passes this on to the other ranks
 
     def on_train_end(self, trainer: Any, pl_module: Any) -> None:
         self._fits.stop()
 
     def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
         self._fits.stop()
+
+
+def _step(trainer: Any) -> int:
+    """The loggers' step. `global_step` counts each optimizer's steps, so it runs double in a GAN."""
+    return trainer.fit_loop.epoch_loop._batches_that_stepped
 
 
 def _logger_directory(trainer: Any) -> str:

@@ -1,4 +1,4 @@
-"""A torch module's tensors, under their own names and with their axes known."""
+"""A torch module's weights, buffers and gradients, with their axes known."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -9,56 +9,78 @@ from torch import nn
 from beholder_hooks.core import layout
 from beholder_hooks.core.layout import Axes, Shape
 from beholder_hooks.core.subjects import Subject, Tensor
+from beholder_hooks.core.tap import Tap
+from beholder_hooks.torch.activations import Activations
+from beholder_hooks.torch.scaling import Scaling
+from beholder_hooks.torch.tree import joined, places
 
 _OUT_IN = (nn.Linear, nn.modules.conv._ConvNd, nn.RNNBase, nn.RNNCellBase, nn.MultiheadAttention)
-_WRAPPED = {"DistributedDataParallel": "module", "DataParallel": "module", "OptimizedModule": "_orig_mod"}
-_WRAPPER_ATTRIBUTES = ("_fsdp_wrapped_module", "_checkpoint_wrapped_module")
-
-Path = tuple[str, ...]
 
 
 class TorchModel(Subject):
-    def __init__(self, root: Any) -> None:
+    """As a trainer presents it: the adapter says when the gradients are ready."""
+
+    fleeting = frozenset({"activations", "gradients"})
+    no_gradients = "No gradients: the training engine keeps them out of the parameters' .grad."
+
+    def __init__(self, root: Any, scaling: Scaling) -> None:
         self.root = root
+        self.scaling = scaling
+        self._activations = Activations(root)
 
     def tensors(self, source: str) -> Iterator[Tensor]:
-        if source != "weights":
+        if source not in ("weights", "gradients"):
             return
         seen = set()
-        for name, path, module, owner in modules(self.root):
-            for key, parameter in module._parameters.items():
-                if parameter is not None and id(parameter) not in seen:  # tied weights appear once
-                    seen.add(id(parameter))
-                    full = f"{name}.{key}" if name else key
-                    yield Tensor(full, partial(_parameter, self.root, path, key), _axes(owner, full))
+        for name, path, module, layer in places(self.root):
+            for table in ("_parameters", "_buffers") if source == "weights" else ("_parameters",):
+                for key, value in getattr(module, table).items():
+                    if value is not None and id(value) not in seen:  # tied weights appear once
+                        seen.add(id(value))
+                        yield self._tensor(
+                            source, joined(name, key), partial(_look_up, self.root, path, table, key), layer, value
+                        )
+
+    def _tensor(self, source: str, name: str, read: Callable[[], Any], layer: Any, value: Any) -> Tensor:
+        axes = _axes(layer, name)
+        if source == "gradients":
+            scale = partial(self.scaling.factor, read)
+            return Tensor(name, partial(_gradient, read), axes, scale=scale, owner=read)
+        if isinstance(value, nn.Parameter):
+            return Tensor(name, read, axes, "" if value.requires_grad else "frozen", trainable=value.requires_grad)
+        return Tensor(name, read, axes, "buffer", shown=not name.endswith("num_batches_tracked"))
+
+    def arm(self, tap: Tap) -> None:
+        self._activations.arm(tap)
+
+    def disarm(self) -> None:
+        self._activations.disarm()
+
+    def scaled(self) -> bool:
+        return self.scaling.at_work()
+
+    def remark(self, source: str, offered: bool) -> str:
+        if source == "activations":
+            return self._activations.remark(offered)
+        return self.no_gradients if source == "gradients" and not offered else ""
+
+    def release(self) -> None:
+        self.scaling.release()
 
 
-def modules(root: Any) -> Iterator[tuple[str, Path, Any, Any]]:
-    """Each module once: its name without wrappers, its path, itself, and the layer that gives its weights meaning."""
-    seen = set()
-
-    def walk(name: str, path: Path, module: Any, owner: Any) -> Iterator[tuple[str, Path, Any, Any]]:
-        seen.add(id(module))
-        yield name, path, module, owner
-        wrapped = next((_WRAPPED[kind.__name__] for kind in type(module).__mro__ if kind.__name__ in _WRAPPED), None)
-        for key, child in module._modules.items():
-            if child is not None and id(child) not in seen:
-                hidden = key == wrapped or key in _WRAPPER_ATTRIBUTES
-                child_name = name if hidden else f"{name}.{key}" if name else key
-                parametrized = "parametrizations" in (*path[-1:], key)
-                yield from walk(child_name, (*path, key), child, owner if parametrized else child)
-
-    return walk("", (), root, root)
-
-
-def _parameter(module: Any, path: Path, key: str) -> Any:
-    # Looked up afresh, because a script may replace a layer or a parameter at any step.
+def _look_up(module: Any, path: tuple[str, ...], table: str, key: str) -> Any:
+    # Afresh each time, because a script may replace a layer or a parameter at any step.
     for part in path:
         module = module._modules.get(part)
         if module is None:
             return None
-    parameter = module._parameters.get(key)
-    return None if nn.parameter.is_lazy(parameter) else parameter
+    value = getattr(module, table).get(key)
+    return None if isinstance(value, nn.parameter.UninitializedTensorMixin) else value
+
+
+def _gradient(read: Callable[[], Any]) -> Any:
+    parameter = read()
+    return parameter.grad if parameter is not None and parameter.requires_grad and parameter.is_leaf else None
 
 
 def _axes(layer: Any, name: str) -> Callable[[Shape], Axes]:

@@ -3,11 +3,15 @@
 import os
 from typing import Any
 
+import torch
+from accelerate.state import GradientState
 from transformers import TrainerCallback
 
+from beholder_hooks.core.engine import Engine
 from beholder_hooks.core.fits import Fits
 from beholder_hooks.core.folder import open_logdir
 from beholder_hooks.torch.model import TorchModel
+from beholder_hooks.torch.scaling import Scaling
 
 
 class BeholderTrainerCallback(TrainerCallback):
@@ -26,14 +30,77 @@ class BeholderTrainerCallback(TrainerCallback):
         self._logdir = logdir
         self._fits = Fits(options)
 
-    def on_train_begin(self, args: Any, state: Any, control: Any, model: Any = None, **_: Any) -> None:
+    def on_train_begin(
+        self, args: Any, state: Any, control: Any, model: Any = None, optimizer: Any = None, **_: Any
+    ) -> None:
         with self._fits.guard("start"):
             if state.is_world_process_zero:
-                self._fits.start(self._logdir or args.output_dir, TorchModel(model))
+                subject = _TrainerModel(model, Scaling(getattr(optimizer, "scaler", None)))
+                subject.engine = self._fits.start(self._logdir or args.output_dir, subject)
+
+    def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        engine = self._fits.engine
+        if engine is not None and isinstance(engine.subject, _TrainerModel):
+            with self._fits.guard("follow the Trainer"):
+                engine.subject.expect(state.global_step + 1)
+                engine.begin(state.global_step + 1)
+
+    def on_pre_optimizer_step(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        engine = self._fits.engine
+        if engine is not None and isinstance(engine.subject, _TrainerModel):
+            engine.subject.hand_over("after clipping" if args.max_grad_norm else "")
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if self._fits.engine is not None:
-            self._fits.engine.step(state.global_step)
+        engine = self._fits.engine
+        if engine is not None:
+            engine.step(state.global_step)
+            # One rank must not stop alone: the others would wait for it for ever.
+            control.should_training_stop |= engine.should_stop and args.world_size == 1
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **_: Any) -> None:
+        if self._fits.engine is not None and logs:
+            self._fits.engine.note_loss(state.global_step, logs.get("loss"))
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._fits.stop()
+
+
+class _TrainerModel(TorchModel):
+    """The Trainer has no event between the backward pass and clipping, so autograd tells us when the pass ends."""
+
+    engine: Engine
+
+    def __init__(self, root: Any, scaling: Scaling) -> None:
+        super().__init__(root, scaling)
+        self._step: int | None = None  # whose gradients are awaited
+        self._hooked: Any = None
+        self._hook: Any = None
+
+    def expect(self, step: int) -> None:
+        self._step = step
+        if self._hooked is None or not self._hooked.requires_grad:
+            self._unhook()
+            self._hooked = next((parameter for parameter in self.root.parameters() if parameter.requires_grad), None)
+            if self._hooked is not None:
+                self._hook = self._hooked.register_post_accumulate_grad_hook(self._on_gradient)
+
+    def hand_over(self, note: str) -> None:
+        step, self._step = self._step, None
+        if step is not None:
+            self.engine.gradients_ready(step, note=note)
+
+    def release(self) -> None:
+        super().release()
+        self._unhook()
+
+    def _on_gradient(self, parameter: Any) -> None:
+        with self.engine.guard("follow the Trainer"):
+            if GradientState().sync_gradients:  # the last batch of an accumulation
+                # Queued from the queue, to come after DDP's own callback, which averages the gradients.
+                queue = torch.autograd.Variable._execution_engine.queue_callback
+                queue(lambda: queue(lambda: self.hand_over("")))
+
+    def _unhook(self) -> None:
+        if self._hook is not None:
+            self._hook.remove()
+        self._hook = self._hooked = None

@@ -128,7 +128,8 @@ def test_keys_that_read_the_same_keep_their_own_sections(logdir):
 @pytest.mark.parametrize(
     "arguments",
     [{"logdir": 3}, {"logdir": ""}, {"model": [1]}, {"include": 3}, {"overhead": 0}, {"overhead": "1"},
-     {"overhead": float("nan")}, {"history_mb": -1}, {"strict": "no"}],
+     {"overhead": float("nan")}, {"history_mb": -1}, {"strict": "no"}, {"health": "always"},
+     {"histogram_every": -1}, {"histogram_every": 1.5}, {"on_finding": "halt"}],
 )  # fmt: skip
 def test_a_bad_argument_is_named(logdir, arguments):
     with pytest.raises((TypeError, ValueError), match=next(iter(arguments))):

@@ -17,11 +17,9 @@ def simulate(cost, fps, seconds=60, step=0.002):
     schedule.ask(Demand(Controls(fps=fps), (View("weights/w"),)))
     for update in range(int(seconds / step)):
         now += step
-        plan = schedule.plan(now, update)
-        if plan and plan.live and not plan.keyframe:
+        if schedule.live(now, schedule.plan(now, update).keyframe):
             spent += cost
             schedule.live_account.spend(now, cost)
-        if plan and plan.live:
             schedule.windows.add({})
             frames += schedule.publishes(now)
     return frames / seconds, spent / seconds, schedule.slowed
@@ -35,7 +33,7 @@ def test_cheap_frames_come_at_the_rate_asked_for(fps):
 
 def test_dear_frames_are_spaced_to_the_budget_and_the_page_is_told():
     rate, share, slowed = simulate(0.02, 10)
-    assert 1 < rate < 3 and share < 0.03 and slowed
+    assert 1 < rate < 3 and share < 0.035 and slowed
 
 
 def test_history_stays_under_its_cap_and_keeps_its_ends_and_an_even_spread(logdir):

@@ -75,3 +75,31 @@ def test_training_is_bit_identical_watched_or_not(tmp_path, entry):
     with watched_closely(tmp_path / "watched", "weights/table:0", "gradients/conv/kernel:0"):
         watched = result(tmp_path / "watched")
     assert result(None) == result(tmp_path / "unwatched") == watched
+
+
+def test_the_hook_shows_the_gradients_that_the_step_applied(logdir):
+    with tf.Graph().as_default():
+        job, kernels = Job(), []
+        with tf.train.MonitoredSession(hooks=[BeholderHook(logdir, loss=job.loss, strict=True)]) as session:
+            for _ in range(6):
+                kernels.append(session._tf_sess().run(job.kernel))
+                session.run(job.train)
+    for step in (1, 2, 3, 5):
+        applied = oracles.kernel_grid((kernels[step - 1] - kernels[step]) / 0.1)
+        np.testing.assert_allclose(read_run(logdir).frame(step)["gradients/conv/kernel:0"].values, applied, atol=1e-6)
+
+
+def test_runs_that_do_not_train_are_left_alone_and_a_nan_stops_the_session(logdir):
+    with tf.Graph().as_default():
+        batches = tf.data.make_one_shot_iterator(tf.data.Dataset.range(1000))
+        number, target = tf.cast(batches.get_next(), tf.float32), tf.placeholder(tf.float32, [])
+        weight = tf.get_variable("w", initializer=[1.0, 2.0])
+        loss = tf.reduce_sum((weight * tf.sign(number) - target) ** 2)
+        train = tf.train.GradientDescentOptimizer(0.01).minimize(loss, tf.train.get_or_create_global_step())
+        reset, seen = weight.assign([1.0, 2.0]), []
+        with tf.train.MonitoredSession(hooks=[BeholderHook(logdir, loss=loss, on_finding="stop", strict=True)]) as session:
+            while not session.should_stop():
+                session.run([weight, reset])  # with the loss added, this would lack a feed and use up a batch
+                seen.append(session.run([train, number], {target: np.nan if len(seen) == 20 else 0})[1])
+    (finding,) = read_run(logdir).findings()
+    assert seen == list(range(21)) and (finding.tensor, finding.first_step, finding.last_step) == ("loss", 21, 21)

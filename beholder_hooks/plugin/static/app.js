@@ -4,7 +4,9 @@ import { readAddress, writeAddress } from "./address.js";
 import { get, post } from "./api.js";
 import { el, setOptions } from "./dom.js";
 import { Feed } from "./feed.js";
+import { Findings } from "./findings.js";
 import * as format from "./format.js";
+import { HealthMap } from "./health_map.js";
 import { isVisible } from "./host.js";
 import { Loop } from "./loop.js";
 import { Outline, matcher } from "./outline.js";
@@ -34,11 +36,14 @@ export class App {
     this.feed = new Feed(this, this.sections);
     this.timeline = new Timeline(this);
     this.outline = new Outline(this);
+    this.findings = new Findings(this);
+    this.healthMap = new HealthMap(this);
     this.welcome = welcome();
     this.runs = this.picker("Run", (run) => this.go({ run, take: null, step: null }));
     this.takes = this.picker("Take", (take) => this.go({ take: take || null, step: null }));
     this.aside = el("aside", { hidden: true }, this.runs.node, this.takes.node, this.panel.node, this.outline.node);
-    const main = el("main", {}, this.status.node, this.welcome, this.sections.node, this.timeline.node);
+    const top = [this.status.node, this.findings.node, this.healthMap.node];
+    const main = el("main", {}, ...top, this.welcome, this.sections.node, this.timeline.node);
     root.append(this.aside, main, tooltip.node);
     this.states = new Loop((signal) => this.poll(signal), (error) => this.report("state", error));
     this.states.run();
@@ -77,6 +82,8 @@ export class App {
     this.welcome.hidden = Boolean(state.run);
     this.status.update();
     this.timeline.update();
+    this.findings.update(state);
+    this.healthMap.update(state);
     this.sections.update(state, this.view.filter);
     if (!state.run) return;
     setOptions(this.runs.select, state.runs, state.run);
@@ -101,7 +108,7 @@ export class App {
   reveal(name, view = {}) {
     this.wanted = { name };
     const source = name.split("/")[0];
-    if (source !== this.state.source) this.look.source = source;
+    if (this.state.sources.includes(source)) this.look.source = source;
     this.go({ ...view, filter: matcher(this.view.filter)(name) ? this.view.filter : "" });
   }
 

@@ -2,6 +2,7 @@
 
 import { el, fill, setText } from "./dom.js";
 import * as format from "./format.js";
+import { pill } from "./pill.js";
 
 const LEVELS = 253;
 const NON_FINITE = ["NaN", "+Inf", "-Inf"];
@@ -17,7 +18,12 @@ export class Caption {
     const facts = el("span", { className: "facts" }, `${format.shape(entry.shape)} ${entry.dtype}`);
     this.top = el("div", { className: "line" }, el("h3", { title: entry.name }, entry.name), facts, this.range);
     this.top.append(this.badges, tools);
-    this.node = el("header", {}, this.top, el("div", { className: "line" }, this.remarks, this.bar));
+    this.health = el("span", { className: "health" });
+    this.node = el("header", {}, this.top, el("div", { className: "line" }, this.health, this.remarks, this.bar));
+  }
+
+  showHealth(health, goTo) {
+    fill(this.health, health ?? null, () => pill(health, goTo));
   }
 
   /** `remarks` come before the picture's own. */

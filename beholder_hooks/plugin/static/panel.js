@@ -14,6 +14,7 @@ export class Panel {
   constructor(app) {
     this.app = app;
     this.sources = el("div");
+    this.remarks = el("div");
     this.showAll = el("input", { type: "checkbox", onchange: () => app.control({ show_all: this.showAll.checked }) });
     this.window = this.slider("window", 2, 200, "Steps in the variance", (steps) => `Last ${steps} steps`);
     this.fps = this.slider("fps", 0, 30, "Updates per second", (fps) => (fps ? `${fps} a second` : "Paused"));
@@ -25,7 +26,7 @@ export class Panel {
     this.controls = el(
       "fieldset",
       { className: "controls" },
-      group("Input source", this.sources, el("label", { className: "apart" }, this.showAll, "Show all data")),
+      group("Input source", this.sources, this.remarks, el("label", { className: "apart" }, this.showAll, "Show all data")),
       group("Mode", current, variance, this.window.node, change),
       group("Scaling", ...this.radios("scaling", SCALINGS)),
       group("Colormap", this.colormap),
@@ -65,8 +66,9 @@ export class Panel {
     return { node: el("div", { className: "slider" }, input, text), set };
   }
 
-  update({ run, controls, sources = [], source, unwritable, recordings = [], state }) {
+  update({ run, controls, sources = [], source, unwritable, recordings = [], remarks = [], state }) {
     fill(this.sources, sources, () => this.radios("source", sources.map((each) => [each, format.title(each)])));
+    fill(this.remarks, remarks, () => remarks.map((remark) => el("p", { className: "absent" }, remark)));
     const chosen = { ...controls, source };
     for (const radio of this.node.querySelectorAll("[type=radio]")) radio.checked = chosen[radio.name] === radio.value;
     this.showAll.checked = controls.show_all;

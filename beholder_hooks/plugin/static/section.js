@@ -4,6 +4,7 @@ import { Caption } from "./caption.js";
 import { el, setText } from "./dom.js";
 import * as format from "./format.js";
 import { Grid } from "./grid.js";
+import { Histogram } from "./histogram.js";
 import { blockAt, decode, geometry, paint, pixelOf } from "./paint.js";
 import * as tooltip from "./tooltip.js";
 import { CLOSE_UP_HEIGHT, LARGEST_ZOOM, Viewport } from "./viewport.js";
@@ -23,8 +24,10 @@ export class Section {
     const picture = el("div", { className: "picture" }, this.canvas, this.marker);
     this.viewport = new Viewport(this.grid, picture, () => app.moved(this));
     this.found = el("output", { className: "found" });
+    this.histogram = new Histogram(app, entry.name);
     this.caption = new Caption(entry, this.tools());
     this.node = el("section", { "data-name": entry.name }, this.caption.node, this.viewport.node, this.found);
+    this.node.append(this.histogram.node);
     this.listen();
   }
 
@@ -32,6 +35,7 @@ export class Section {
     const button = (text, title, onclick) => el("button", { title, "aria-label": title, onclick }, text);
     const index = el("input", { placeholder: "go to index", size: 11, "aria-label": "Go to index" });
     index.onkeydown = (event) => event.key === "Enter" && this.goTo(index.value);
+    const histogram = button("Histogram", "Histogram", () => (histogram.ariaExpanded = this.histogram.toggle()));
     return el(
       "span",
       { className: "tools", hidden: this.grid.size[0] * this.grid.size[1] <= 1 },
@@ -39,6 +43,7 @@ export class Section {
       button("+", "Zoom in", () => this.zoomBy(2)),
       button("−", "Zoom out", () => this.zoomBy(0.5)),
       button("Fit", "Reset zoom", () => this.reset()),
+      histogram,
     );
   }
 
@@ -111,6 +116,12 @@ export class Section {
     }
     this.node.dataset.step = this.picture.step;
     this.caption.show(this.picture, this.app.state.palettes ?? {}, this.remarks());
+  }
+
+  /** What comes with the state of the run and not with each picture. */
+  update({ health }) {
+    this.caption.showHealth(health?.[this.entry.name], (index) => this.goTo(index.join()));
+    this.histogram.update();
   }
 
   remarks() {

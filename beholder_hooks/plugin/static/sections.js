@@ -32,6 +32,7 @@ export class Sections {
       this.node.scrollTop = top;
     }
     this.layOut(controls?.show_all);
+    for (const section of this.visible) section.update(this.app.state);
     const matches = matcher(filter);
     for (const [name, { node }] of this.all) if (node.hidden === matches(name)) node.hidden = !node.hidden;
   }
@@ -70,6 +71,7 @@ export class Sections {
       if (isIntersecting) {
         this.visible.add(section);
         section.viewport.layOut();
+        section.update(this.app.state);
       } else if (this.visible.delete(section) || section.picture) section.drop();
     }
     this.app.moved();

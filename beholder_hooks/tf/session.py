@@ -1,4 +1,4 @@
-"""TensorFlow variables outside Keras: those of a `tf.Module`, and those of a TF1 session."""
+"""The variables of a TF1 session."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,23 +7,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.core.protobuf import config_pb2
 
 from beholder_hooks.core import layout
-from beholder_hooks.core.backends import Backend, Slices
+from beholder_hooks.core.backends import NUMPY, Backend, Pending, Slices
 from beholder_hooks.core.layout import Shape
-from beholder_hooks.core.subjects import Subject, Tensor, holding
+from beholder_hooks.core.subjects import Subject, Tensor
 
 _BUNDLE_VALUES = 1_000_000
-
-
-class Module(Subject):
-    def __init__(self, module: Any) -> None:
-        self._module = module
-
-    def tensors(self, source: str) -> Iterator[Tensor]:
-        if source == "weights":
-            for variable in self._module.variables:
-                yield Tensor(getattr(variable, "path", variable.name), holding(variable), layout.kernel_last)
 
 
 class Slicer:
@@ -58,29 +49,48 @@ class Session(Subject):
         self._slicers = slicers or {}
         self._bundles: dict[str, dict[str, Any]] = {}
         self._fetched: dict[str, np.ndarray] = {}
+        self._callables: dict[str, Any] = {}
 
     def tensors(self, source: str) -> Iterator[Tensor]:
         if source != "weights":
             return
+        keys, graph = tf.compat.v1.GraphKeys, self._session.graph
+        trainable = graph.get_collection(keys.TRAINABLE_VARIABLES)
         bundle: dict[str, Any] = {}
         room = _BUNDLE_VALUES
-        for variable in self._session.graph.get_collection(tf.compat.v1.GraphKeys.TRAINABLE_VARIABLES):
-            if _size(variable) > room:
+        for at, variable in enumerate(
+            [*trainable, *_statistics(graph.get_collection(keys.GLOBAL_VARIABLES), trainable)]
+        ):
+            if _size(variable) > room or at == len(trainable):
                 bundle, room = {}, _BUNDLE_VALUES
             room -= _size(variable)
             bundle[variable.name] = variable
             self._bundles[variable.name] = bundle
-            yield Tensor(variable.name, partial(self._read, variable), layout.kernel_last)
+            learns = at < len(trainable)
+            yield Tensor(
+                variable.name, partial(self._read, variable), layout.kernel_last,
+                trainable=learns and variable.dtype.is_floating, shown=learns,
+            )  # fmt: skip
 
-    def fetch(self, variable: Any, slices: Slices) -> np.ndarray:
+    def value(self, variable: Any) -> np.ndarray:
+        """For what is read at every step: `session.run` spends most of its time in Python."""
+        if variable.name not in self._callables:
+            options = config_pb2.CallableOptions(fetch=[self._session.graph.as_graph_element(variable).name])
+            self._callables[variable.name] = self._session._make_callable_from_options(options)
+        return np.asarray(self._callables[variable.name]()[0])
+
+    def sample(self, variable: Any, slices: Slices) -> np.ndarray:
         if variable.name in self._slicers:
             return self._slicers[variable.name].fetch(self._session, slices)
+        return np.array(self.whole(variable)[slices])
+
+    def whole(self, variable: Any) -> np.ndarray:
         if variable.name not in self._fetched:
             try:
                 self._fetched = self._session.run(self._bundles[variable.name])
             except tf.errors.FailedPreconditionError:  # another of the bundle may be uninitialized
                 self._fetched = self._session.run({variable.name: variable})
-        return np.array(self._fetched[variable.name][slices])
+        return np.asarray(self._fetched[variable.name])
 
     def _read(self, variable: Any) -> "_InSession":
         self._fetched = {}
@@ -89,6 +99,13 @@ class Session(Subject):
 
 def _size(variable: Any) -> int:
     return variable.shape.num_elements() or 0
+
+
+def _statistics(variables: list[Any], trainable: list[Any]) -> list[Any]:
+    """Moving averages and the like; not the optimizer's slots, which are named after their variable, or scalars."""
+    names = {variable.op.name for variable in trainable}
+    others = (v for v in variables if v.op.name not in names and v.op.name.rpartition("/")[0] not in names)
+    return [variable for variable in others if variable.dtype.is_floating and _size(variable) > 1]
 
 
 class _SessionBackend(Backend):
@@ -102,7 +119,17 @@ class _SessionBackend(Backend):
         return array.variable.dtype.base_dtype.name
 
     def copy(self, array: Any, slices: Slices) -> np.ndarray:
-        return array.session.fetch(array.variable, slices)
+        return array.session.sample(array.variable, slices)
+
+    def spread(self, array: Any, stride: int) -> np.ndarray:
+        return NUMPY.spread(array.session.whole(array.variable), stride)
+
+    def host_pieces(self, array: Any) -> Iterator[np.ndarray]:
+        return NUMPY.host_pieces(array.session.whole(array.variable))
+
+    def gauge(self, array: Any) -> float | Pending:
+        # A graph without a small variable goes without a canary: we cannot add an operation to cut one down.
+        return NUMPY.gauge(array.session.value(array.variable)) if _size(array.variable) <= _BUNDLE_VALUES else 0.0
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,142 @@
+"""The check that runs at every step: the loss, and one small tensor each of weights, gradients and arrays.
+
+Watching the loss alone is too late: a NaN born in the backward pass reaches it a step later, when it is everywhere.
+The earliest layer is the last that the backward pass visits, so its gradient catches a NaN from any later one.
+"""
+
+from collections import deque
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass
+from math import inf, isfinite
+from typing import Any
+
+from beholder_hooks.core import backends
+from beholder_hooks.core.backends import GAUGE_VALUES, Pending
+from beholder_hooks.core.catalog import Catalog
+from beholder_hooks.core.census import Census
+from beholder_hooks.core.guard import Guard
+from beholder_hooks.core.section import source_of
+from beholder_hooks.core.subjects import Tensor
+
+SURGE = 30  # a loss or gradient this many times its earlier level asks for a census
+_MOST_PENDING = 256
+
+
+@dataclass(frozen=True)
+class Trip:
+    """A canary was finite at step `after` and is not at `step`."""
+
+    name: str
+    after: int | None
+    step: int
+
+
+class _Canary:
+    __slots__ = ("level", "name", "step", "surges", "value")
+
+    def __init__(self, name: str, surges: bool) -> None:
+        self.name, self.surges = name, surges
+        self.step: int | None = None
+        self.value = self.level = 0.0
+
+
+class Canaries:
+    def __init__(self, guard: Guard) -> None:
+        self.trips: list[Trip] = []
+        self.surged = False
+        self.losses: deque[float] = deque(maxlen=1000)
+        self._guard = guard
+        self._tensors: dict[str, Tensor] = {}
+        self._canaries = {kind: _Canary(kind, kind in ("loss", "gradients")) for kind in _KINDS}
+        self._pending: deque[tuple[_Canary, int, Pending]] = deque(maxlen=_MOST_PENDING)
+
+    @property
+    def loss(self) -> float | None:
+        canary = self._canaries["loss"]
+        return None if canary.step is None else canary.value
+
+    def choose(self, census: Census, catalog: Catalog) -> None:
+        """The smallest tensor of the earliest layer that learns and has a small one."""
+        learning = [m for m in census.of("weights") if m.trainable and m.health.count and not m.health.non_finite]
+        reached = [m for m in learning if m.name.replace("weights", "gradients", 1) in census.measures] or learning
+        if not reached:
+            return
+        first = next((m for m in reached if m.health.count <= GAUGE_VALUES), reached[0])
+        smallest = min((m for m in reached if m.layer == first.layer), key=lambda m: m.health.count)
+        for source in ("weights",) if census.probed else ("weights", "gradients"):
+            name = smallest.name.replace("weights", source, 1)
+            tensor = catalog.tensors(source).get(name)
+            if tensor is not None:
+                if name != self._canaries[source].name:
+                    self._canaries[source] = _Canary(name, source == "gradients")
+                self._tensors[source] = tensor
+                # Gradients that were taken during the step have been clipped since.
+                if self._canaries[source].step is None and source not in catalog.subject.fleeting and not census.scaled:
+                    self.check(source, census.step)
+
+    def watches(self, kind: str, belongs: Callable[[Tensor], bool]) -> bool:
+        return kind in self._tensors and belongs(self._tensors[kind])
+
+    def check(self, kind: str, step: int, given: Any = None) -> None:
+        """Never waits for a device: a figure that is not ready is read at a later step."""
+        try:
+            figure = self._gauge(kind, given)
+        except Exception as error:
+            self._guard.fail("show" if kind == "arrays" else "check the", kind, error)
+            return
+        if type(figure) is float:
+            self._note(self._canaries[kind], step, figure)
+        elif figure is not None:
+            self._pending.append((self._canaries[kind], step, figure))  # type: ignore[arg-type]
+
+    def collect(self, wait: bool = False) -> None:
+        pending = self._pending
+        while pending and (wait or pending[0][2].done()):
+            canary, step, figure = pending.popleft()
+            self._note(canary, step, figure.result(1.0))
+
+    def unchanged(self, kind: str, step: int, arrays: Any) -> bool:
+        """Whether a source is, as far as we can tell, still as it was at that step's update."""
+        canary = self._canaries[kind]
+        if canary.step is None:
+            return kind != "gradients"
+        figure = self._gauge(kind, arrays)
+        now = figure if figure is None or isinstance(figure, float) else figure.result(1.0)
+        return canary.step == step and repr(now) == repr(canary.value)
+
+    def _gauge(self, kind: str, given: Any) -> float | Pending | None:
+        if kind == "arrays":
+            given = _first(given)
+        elif kind != "loss":
+            given = self._tensors[kind].read() if kind in self._tensors else None
+        if given is None or type(given) is float or isinstance(given, Future):
+            return given
+        backend, array = backends.resolve(given)
+        return backend.mean(array) if kind == "loss" else backend.gauge(array)
+
+    def _note(self, canary: _Canary, step: int, value: float) -> None:
+        if not -inf < value < inf:
+            if isfinite(canary.value):
+                self.trips.append(Trip(canary.name, canary.step, step))
+        elif canary.surges and abs(value) > SURGE * canary.level:
+            self.surged |= canary.level > 0
+            canary.level = abs(value)
+        canary.step, canary.value = step, value
+        if canary.name == "loss":
+            self.losses.append(value)
+
+
+_KINDS = ("loss", "weights", "gradients", "arrays")
+
+
+def _first(arrays: Any) -> Any:
+    if isinstance(arrays, list | tuple):
+        return arrays[0] if arrays else None
+    if isinstance(arrays, Mapping):
+        return next(iter(arrays.values()), None)
+    return arrays if hasattr(arrays, "shape") else None  # a function is not called just for this
+
+
+def trip_of(trips: list[Trip], source: str) -> Trip | None:
+    return next((trip for trip in trips if source_of(trip.name) == source), None)

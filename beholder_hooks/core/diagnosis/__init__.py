@@ -1,0 +1,1 @@
+"""Rules that turn censuses into findings. `docs/findings.md` lists their thresholds."""

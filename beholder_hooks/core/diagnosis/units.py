@@ -1,0 +1,114 @@
+"""Layers whose units pass nothing on: they never fire, or sit at the flat ends of tanh or sigmoid."""
+
+from dataclasses import dataclass
+from math import sqrt
+
+import numpy as np
+
+from beholder_hooks.core.census import Census, Measure, parent_of
+from beholder_hooks.core.diagnosis import wording
+from beholder_hooks.core.finding import Finding
+
+DEAD, FEWEST_UNITS, FEWEST_CHANCES = 0.8, 8, 128
+SATURATED = 0.85
+CENSUSES = 3
+# How far from its middle a value is at the flat end: the outer 1% of the output range, or the input that gives it.
+_FLAT = {"tanh": (0, 0.98), "sigmoid": (0.5, 0.49), "before tanh": (0, 2.3), "before sigmoid": (0, 4.6)}
+
+
+@dataclass
+class _Suspect:
+    since: int
+    silent: np.ndarray | None = None
+    censuses: int = 0
+    chances: int = 0
+
+
+class _UnitRule:
+    def __init__(self) -> None:
+        self._suspects: dict[str, _Suspect] = {}
+        self._well_at: int | None = None
+
+    @property
+    def suspicious(self) -> bool:
+        return bool(self._suspects)
+
+    def observe(self, census: Census) -> Finding | None:
+        outputs = list(census.of("activations"))
+        if not outputs:
+            return None
+        since = census.step if self._well_at is None else min(self._well_at + 1, census.step)
+        before, self._suspects, self._well_at = self._suspects, {}, census.step
+        for output in outputs:
+            suspect = before.get(output.name) or _Suspect(since)
+            if not output.health.non_finite and self._is_ill(output, suspect, census):
+                suspect.censuses += 1
+                self._suspects[output.name] = suspect
+        for name, suspect in self._suspects.items():  # the earliest layer: it starves the later ones
+            if suspect.censuses >= CENSUSES and suspect.chances >= FEWEST_CHANCES:
+                return self._finding(census.measures[name], suspect, census.step)
+        return None
+
+    def _is_ill(self, output: Measure, suspect: _Suspect, census: Census) -> bool:
+        raise NotImplementedError
+
+    def _finding(self, output: Measure, suspect: _Suspect, step: int) -> Finding:
+        raise NotImplementedError
+
+
+class Dead(_UnitRule):
+    def _is_ill(self, output: Measure, suspect: _Suspect, census: Census) -> bool:
+        if output.units is None or (output.role != "rectifier" and not _starved(output, census)):
+            return False
+        silent = output.units.silent
+        if suspect.silent is not None and suspect.silent.shape == silent.shape:
+            silent = silent & suspect.silent
+        suspect.silent, suspect.chances = silent, suspect.chances + output.units.chances
+        # Deep in a fresh network half the units are off by chance, and in a narrow layer that half varies a lot.
+        return silent.size >= FEWEST_UNITS and silent.mean() >= min(max(DEAD, 0.5 + 2 / sqrt(silent.size)), 1)
+
+    def _finding(self, output: Measure, suspect: _Suspect, step: int) -> Finding:
+        assert suspect.silent is not None
+        message = (
+            f"{suspect.silent.mean():.0%} of the units of {output.layer} are dead: they fired for no example in "
+            f"{suspect.censuses} batches checked {wording.steps(suspect.since, step)}. Lower the learning rate, look "
+            "for large negative biases, or use a leaky activation."
+        )
+        return Finding("dead_units", output.name, suspect.since, step, message)
+
+
+def _starved(output: Measure, census: Census) -> bool:
+    """A ReLU that is a function has no output for us to see, but it leaves zeros in the gradient before it."""
+    pills = [measure.health for measure in census.of("gradients") if measure.layer == output.layer]
+    return bool(pills) and all(pill.zero >= DEAD * pill.count for pill in pills)
+
+
+class Saturated(_UnitRule):
+    def _is_ill(self, output: Measure, suspect: _Suspect, census: Census) -> bool:
+        if output.role not in _FLAT or _flat_share(output) < SATURATED or _is_output(output, census):
+            return False
+        suspect.chances += output.sample.size
+        return True
+
+    def _finding(self, output: Measure, suspect: _Suspect, step: int) -> Finding:
+        message = (
+            f"{output.layer} is saturated: {_flat_share(output):.0%} of its values lie on the flat ends of "
+            f"{output.role.split()[-1]}, where almost no gradient passes, in {suspect.censuses} batches checked "
+            f"{wording.steps(suspect.since, step)}. Scale the input, or shrink or normalise the layer before it."
+        )
+        return Finding("saturated_units", output.name, suspect.since, step, message)
+
+
+def _flat_share(output: Measure) -> float:
+    middle, flat = _FLAT[output.role]
+    return float((np.abs(output.sample - middle) > flat).mean()) if output.sample.size else 0.0
+
+
+def _is_output(output: Measure, census: Census) -> bool:
+    """The last layer of a model, or of a part such as a generator, is meant to be sure of itself."""
+    weighted = {measure.layer for measure in census.of("weights") if len(measure.shape) > 1}
+    layers = [measure.layer for measure in census.of("activations")]
+    at, parent = layers.index(output.layer) + 1, parent_of(output.layer)
+    before, after = ([layer for layer in part if layer in weighted] for part in (layers[:at], layers[at:]))
+    siblings = [sum(layer.startswith((f"{parent}.", f"{parent}/")) for layer in part) for part in (before, after)]
+    return not after or (siblings[0] > 1 and not siblings[1])

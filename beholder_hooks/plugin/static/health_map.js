@@ -1,0 +1,84 @@
+// The whole run at a glance: a row for each tensor and a column for each sampled step.
+
+import { get } from "./api.js";
+import { clamp, el, setText } from "./dom.js";
+import * as format from "./format.js";
+import { nearest } from "./timeline.js";
+
+const REFRESH_MS = 5000;
+const LEVELS = 253;
+const HEIGHT = 220;
+
+export class HealthMap {
+  constructor(app) {
+    this.app = app;
+    this.canvas = el("canvas", { role: "img", "aria-label": "Health of each tensor at each step" });
+    this.canvas.onpointermove = (event) => setText(this.reading, this.describe(this.cellAt(event)));
+    this.canvas.onpointerleave = () => setText(this.reading, "");
+    this.canvas.onclick = (event) => {
+      const { row, step } = this.cellAt(event);
+      app.reveal(row.name, { step: nearest(app.state.steps, step) });
+    };
+    [this.legend, this.reading] = [el("p"), el("p", { className: "reading" })];
+    [this.labels, this.axis] = [el("div", { className: "labels" }), el("div", { className: "axis" })];
+    const map = el("div", { className: "map" }, this.labels, this.canvas, el("span"), this.axis);
+    this.node = el("details", { className: "health-map" }, el("summary", {}, "Health map"), this.legend, map, this.reading);
+    this.node.ontoggle = () => this.update(app.state);
+  }
+
+  async update({ run, take, source, palettes, controls, health }) {
+    this.node.hidden = !Object.keys(health ?? {}).length;
+    const key = JSON.stringify([run, take, source, controls?.colormap]);
+    if (this.node.hidden || !this.node.open || (key === this.key && performance.now() < this.refreshAt)) return;
+    [this.key, this.refreshAt] = [key, performance.now() + REFRESH_MS];
+    try {
+      const map = await get("health_map", { run, take, source });
+      if (key === this.key) this.draw(map, palettes[controls.colormap]);
+    } catch (error) {
+      setText(this.legend, error.message);
+    }
+  }
+
+  draw(map, palette) {
+    const { rows, steps } = (this.map = map);
+    const sizes = rows.flatMap((row) => row.cells.map((cell) => cell?.[0])).filter((size) => size > 0 && size < Infinity);
+    const [low, high] = [Math.min, Math.max].map((pick) => sizes.reduce((a, b) => pick(a, b), sizes[0] ?? 1));
+    const level = ([size, ...bad]) => {
+      if (bad.some(Boolean)) return LEVELS + bad.findIndex(Boolean);
+      return size > 0 ? Math.round(clamp(Math.log(size / low) / (Math.log(high / low) || 1), 0, 1) * (LEVELS - 1)) : 0;
+    };
+    Object.assign(this.canvas, { width: steps.length, height: rows.length });
+    const rowHeight = clamp(Math.floor(HEIGHT / rows.length), 1, 16);
+    this.canvas.style.height = `${rows.length * rowHeight}px`;
+    const context = this.canvas.getContext("2d");
+    rows.forEach(({ cells }, y) =>
+      cells.forEach((cell, x) => {
+        if (!cell) return;
+        context.fillStyle = `#${palette.substr(level(cell) * 6, 6)}`;
+        context.fillRect(x, y, 1, 1);
+      }),
+    );
+    const every = Math.ceil(13 / rowHeight);
+    const label = ({ name }) => el("div", { style: `height: ${every * rowHeight}px` }, name.slice(name.indexOf("/") + 1));
+    this.labels.replaceChildren(...rows.filter((_, at) => at % every === 0).map(label));
+    const marks = [0, 0.25, 0.5, 0.75, 1].map((share) => steps[Math.round(share * (steps.length - 1))] ?? 0);
+    this.axis.replaceChildren(...marks.map((step) => el("span", {}, format.count(step))));
+    setText(
+      this.legend,
+      `Root mean square of each tensor at ${steps.length} recorded steps, on a log scale from ${format.number(low)} ` +
+        `(dark) to ${format.number(high)} (bright). Green has NaN, red +Inf and cyan -Inf.`,
+    );
+  }
+
+  cellAt({ offsetX, offsetY }) {
+    const at = (items, share) => clamp(Math.floor(share * items.length), 0, items.length - 1);
+    const row = this.map.rows[at(this.map.rows, offsetY / this.canvas.clientHeight)];
+    const column = at(this.map.steps, offsetX / this.canvas.clientWidth);
+    return { row, step: this.map.steps[column], cell: row.cells[column] };
+  }
+
+  describe({ row, step, cell }) {
+    const bad = ["NaN", "+Inf", "-Inf"].map((kind, at) => (cell?.[at + 1] ? `, ${format.count(cell[at + 1])} ${kind}` : ""));
+    return `${row.name} at step ${format.count(step)}: ${cell ? format.number(cell[0]) + bad.join("") : "not recorded"}`;
+  }
+}

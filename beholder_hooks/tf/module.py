@@ -1,0 +1,20 @@
+"""A `tf.Module`'s variables."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from beholder_hooks.core import layout
+from beholder_hooks.core.subjects import Subject, Tensor, holding
+
+
+class Module(Subject):
+    def __init__(self, module: Any) -> None:
+        self._module = module
+
+    def tensors(self, source: str) -> Iterator[Tensor]:
+        if source == "weights":
+            for variable in self._module.variables:
+                name, trainable = getattr(variable, "path", variable.name), bool(variable.trainable)
+                yield Tensor(
+                    name, holding(variable), layout.kernel_last, trainable=trainable and variable.dtype.is_floating
+                )

@@ -1,0 +1,145 @@
+"""The outputs of a module's layers during one forward pass.
+
+One global hook serves, and only while a capture needs it. Hooks on the modules themselves would be copied by
+`deepcopy` and `torch.save`, and would switch off the fast path of `TransformerEncoderLayer`, changing its results.
+"""
+
+import re
+import warnings
+import weakref
+from collections import Counter
+from collections.abc import Callable
+from time import perf_counter
+from typing import Any
+
+import torch
+import torch._dynamo
+from torch import nn
+
+from beholder_hooks.core import layout
+from beholder_hooks.core.layout import Axes, Shape
+from beholder_hooks.core.subjects import Tensor, holding, parts
+from beholder_hooks.core.tap import Tap
+from beholder_hooks.torch.tree import places
+
+_ROLES = (
+    ((nn.ReLU, nn.ReLU6, nn.GELU, nn.SiLU, nn.Mish, nn.Hardswish), "rectifier"),
+    (nn.Tanh, "tanh"),
+    (nn.Sigmoid, "sigmoid"),
+    ((nn.Linear, nn.modules.conv._ConvNd), "weighted"),
+)
+_GLOBAL_HOOK_WARNING = re.escape("Using `torch.compile(module)` when there are global hooks")
+
+
+class Activations:
+    def __init__(self, root: Any) -> None:
+        self._root = root
+        self._handle: Any = None
+        self._compiled = False
+        self._pass: _Pass | None = None
+
+    def arm(self, tap: Tap) -> None:
+        self._unhook()
+        modules = [place for place in places(self._root) if "parametrizations" not in place.path]
+        self._compiled |= any(_is_compiled(place.module) for place in modules)
+        if _is_compiled(self._root):
+            return
+        self._pass = _Pass({id(place.module): place.name or "output" for place in modules}, tap)
+        if not any(getattr(entry[1], "pattern", None) == _GLOBAL_HOOK_WARNING for entry in warnings.filters):
+            warnings.filterwarnings("ignore", _GLOBAL_HOOK_WARNING)
+        # Compiled code does not look for hooks that came later, so ours only has to be gone when tracing starts.
+        torch._dynamo.callback_handler.register_start_callback(self._on_compile)
+        self._handle = nn.modules.module.register_module_forward_hook(torch.compiler.disable(self._pass.hook))
+
+    def disarm(self) -> None:
+        if self._pass is not None:
+            self._unhook()
+            finished, self._pass = self._pass, None
+            torch._dynamo.callback_handler.remove_start_callback(self._on_compile)
+            finished.finish()
+
+    def remark(self, offered: bool) -> str:
+        if self._compiled:
+            what = "No activations inside compiled code" if offered else "No activations: the model is compiled"
+            return f"{what}, and taking them would make torch compile it again."
+        return "" if offered else "No activations: no layer was seen to run in training. Compiled code is not seen."
+
+    def _on_compile(self, *_: Any) -> None:
+        self._compiled = True
+        self._unhook()
+
+    def _unhook(self) -> None:
+        if self._handle is not None:
+            self._handle.remove()
+            self._handle = None
+
+
+def _is_compiled(module: Any) -> bool:
+    return hasattr(module, "_orig_mod") or getattr(module, "_compiled_call_impl", None) is not None
+
+
+class _Pass:
+    def __init__(self, names: dict[int, str], tap: Tap) -> None:
+        self._names, self._tap = names, tap
+        self._calls: Counter[str] = Counter()
+        self._provisional: set[str] = set()
+        self._last: tuple[str, Callable[[], Any], Shape, Callable[[Shape], Axes], str] | None = None
+
+    def hook(self, module: Any, inputs: Any, output: Any) -> None:
+        name, learning = self._names.get(id(module)), torch.is_grad_enabled()
+        # Not evaluation, nor a checkpoint's second run inside the backward pass, nor tracing or a functorch transform.
+        if name is None or not (learning or module.training) or torch._C._current_graph_task_id() != -1:
+            return
+        if torch.jit.is_tracing() or torch._C._are_functorch_transforms_active():
+            return
+        if learning and name in self._provisional:  # that call may have been an evaluation in training mode
+            self._provisional.remove(name)
+            del self._calls[name]
+        self._calls[name] += 1
+        if self._calls[name] == 1:
+            if not learning:
+                self._provisional.add(name)
+            started = perf_counter()
+            # Outside any dispatch mode: selective checkpointing replays the operations that it has counted.
+            with self._tap.guard("show the activations of", name), torch.no_grad(), torch._C._DisableTorchDispatch():
+                self._take(name, module, inputs, output)
+            self._tap.charge(perf_counter() - started)
+
+    def finish(self) -> None:
+        for name, calls in self._calls.items():
+            if calls > 1:
+                self._tap.amend(name, note=f"the first of {calls} calls")
+
+    def _take(self, name: str, module: Any, inputs: Any, output: Any) -> None:
+        if self._last and module._modules and self._last[1]() is output:
+            return  # a container that passes on its last layer's output
+        role = next((role for kinds, role in _ROLES if isinstance(module, kinds)), "")
+        if role == "weighted" and inputs:
+            self._notice_squashing(inputs[0])
+        for suffix, tensor in parts(output, _is_dense):
+            shape = tuple(tensor.shape)
+            axes = self._axes(module, shape)
+            self._tap.take(Tensor(name + suffix, holding(tensor), axes, role=role), len(self._names))
+            self._last = name + suffix, weakref.ref(tensor), shape, axes, role
+
+    def _notice_squashing(self, given: Any) -> None:
+        """A tanh or sigmoid that is a function shows as a large output which reaches the next layer within ±1."""
+        if self._last is None or self._last[4] != "weighted" or self._tap.extent(self._last[0]) < 5:
+            return
+        if isinstance(given, torch.Tensor) and given.numel() == torch.Size(self._last[2]).numel():
+            low, high = map(float, torch.aminmax(given))
+            if low >= -1 and 0.99 <= high <= 1 and (low < -0.99 or 0 <= low < 0.01):
+                self._tap.amend(self._last[0], role="before tanh" if low < 0 else "before sigmoid")
+
+    def _axes(self, module: Any, shape: Shape) -> Callable[[Shape], Axes]:
+        if isinstance(module, nn.Linear | nn.Embedding):
+            return layout.channels_last
+        if re.search(r"[123]d$", type(module).__name__):
+            return layout.channels_first
+        if self._last and self._last[2] == shape:  # most layers without weights leave the axes as they were
+            return self._last[3]
+        return layout.channels_last if len(shape) == 3 else layout.channels_first
+
+
+def _is_dense(output: Any) -> bool:
+    return isinstance(output, torch.Tensor) and not output.is_nested and not output.is_meta

@@ -1,0 +1,36 @@
+"""Walks a module tree under the model's own names, which have no `module.` or `_orig_mod.` in them."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+_WRAPPED = {"DistributedDataParallel": "module", "DataParallel": "module", "OptimizedModule": "_orig_mod"}
+_WRAPPER_ATTRIBUTES = ("_fsdp_wrapped_module", "_checkpoint_wrapped_module")
+
+
+class Place(NamedTuple):
+    name: str
+    path: tuple[str, ...]
+    module: Any
+    layer: Any  # gives the module's weights their meaning: itself, unless it is a parametrization
+
+
+def places(root: Any) -> Iterator[Place]:
+    """Each module once, even if it is shared."""
+    seen = set()
+
+    def walk(place: Place) -> Iterator[Place]:
+        name, path, module, layer = place
+        seen.add(id(module))
+        yield place
+        wrapped = next((_WRAPPED[kind.__name__] for kind in type(module).__mro__ if kind.__name__ in _WRAPPED), None)
+        for key, child in module._modules.items():
+            if child is not None and id(child) not in seen:
+                child_name = name if key == wrapped or key in _WRAPPER_ATTRIBUTES else joined(name, key)
+                parametrized = "parametrizations" in (*path[-1:], key)
+                yield from walk(Place(child_name, (*path, key), child, layer if parametrized else child))
+
+    return walk(Place("", (), root, root))
+
+
+def joined(name: str, key: str) -> str:
+    return f"{name}.{key}" if name else key

@@ -1,0 +1,131 @@
+from concurrent.futures import Future
+from typing import ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import tensorflow as tf
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from beholder_hooks import Beholder, read_run
+from beholder_hooks.core import backends
+from beholder_hooks.tf import backend as tf_backend
+from beholder_hooks.tf import jax_backend
+from beholder_hooks.torch import backend as torch_backend
+from tests.support.watching import store
+
+
+def assert_agrees_with_tensorflow(health, array):
+    expected = tf.raw_ops.DebugNumericSummary(input=array).numpy()[1:12]
+    found = list(vars(health).values())
+    assert found[:9] == expected[:9].tolist()
+    size = max(abs(health.min), abs(health.max)) if health.finite else 1
+    np.testing.assert_allclose(found[9], expected[9], rtol=1e-5, atol=1e-7 * size)
+    np.testing.assert_allclose(found[10], expected[10], rtol=1e-4, atol=(1e-12 * size) ** 2)
+
+
+@st.composite
+def arrays(draw, scales=(1e-25, 1e-3, 1, 1e25)):
+    random = np.random.default_rng(draw(st.integers(0, 999)))
+    shape = draw(st.sampled_from([(), (0, 3), (7,), (300, 41), (3, 70_000), (2, 3, 30_000)]))
+    array = np.array((random.normal(size=shape) + draw(st.sampled_from([0, 0.5, 1e4]))) * draw(st.sampled_from(scales)), np.float32)
+    for special in draw(st.sets(st.sampled_from(["0", "nan", "inf", "-inf"]))):
+        array[random.random(shape) < draw(st.sampled_from([0.001, 0.5, 1]))] = float(special)
+    return array
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [np.asarray, np.transpose, torch.tensor, lambda a: torch.tensor(a.T).permute(*range(a.ndim)[::-1]),
+     lambda a: torch.tensor(np.atleast_1d(a)).to_sparse(1), tf.constant, jnp.asarray],
+    ids=["numpy", "strided", "torch", "torch strided", "sparse", "tensorflow", "jax"],
+)  # fmt: skip
+@given(arrays())
+@settings(max_examples=40)
+def test_health_agrees_with_debug_numeric_summary(convert, array):
+    backend, prepared = backends.resolve(convert(array))
+    assert_agrees_with_tensorflow(backend.health(prepared), array)
+
+
+@pytest.mark.parametrize(
+    "measure",
+    [lambda a: torch_backend.health_on_device(torch.tensor(a)), lambda a: tf_backend.BACKEND.health(tf.constant(a)),
+     lambda a: jax_backend.BACKEND.health(jnp.asarray(a))],
+    ids=["torch", "tensorflow", "jax"],
+)  # fmt: skip
+@given(arrays(scales=(1e-3, 1)))
+@settings(max_examples=15)
+def test_the_reductions_for_accelerators_agree_too_when_run_on_the_cpu(measure, array):
+    expected = list(vars(backends.NUMPY.health(array)).values())
+    size = np.abs(array[np.isfinite(array)]).max(initial=0)
+    np.testing.assert_allclose(list(vars(measure(array)).values()), expected, rtol=1e-3, atol=1e-6 * size)
+
+
+@pytest.mark.parametrize(("backend", "convert"), [(tf_backend.BACKEND, tf.constant), (jax_backend.BACKEND, jnp.asarray)])
+def test_samples_and_canaries_for_accelerators_are_right_when_run_on_the_cpu(backend, convert):
+    array = np.arange(-6, 6, dtype=np.float32).reshape(3, 4)
+    np.testing.assert_array_equal(backend.copy(convert(array), np.s_[0:3:2, 1:4:1]), array[::2, 1:])
+    np.testing.assert_array_equal(backend.spread(convert(array), 5), array.ravel()[::5])
+    assert (backend.gauge(convert(array)).result(), backend.mean(convert(array)).result()) == (36, -0.5)
+    assert backend.first_bad(convert(np.where(array == 1, np.nan, array))) == 7
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision_is_never_summed_in_half_precision(logdir, dtype):
+    tensor = (torch.rand(300, 700, generator=torch.Generator().manual_seed(0)) * 60_000).to(dtype)
+    with Beholder(logdir, strict=True) as beholder:
+        beholder.update(arrays=[tensor])
+    assert_agrees_with_tensorflow(read_run(logdir).health(0)["arrays/0"], tensor.float().numpy())
+
+
+@pytest.mark.parametrize(("health", "steps"), [("every_step", list(range(30))), ("off", [])])
+def test_every_step_records_each_step_and_off_records_none(logdir, health, steps):
+    with Beholder(logdir, health=health, strict=True) as beholder:
+        for step in range(30):
+            beholder.update(arrays=[np.arange(step + 1.0)])
+    run = read_run(logdir)
+    assert run.health_steps == steps and all(run.health(step)["arrays/0"].max == step for step in steps)
+    with pytest.raises(KeyError, match="step 30 has no health pills"):
+        run.health(30)
+
+
+def test_under_the_cap_history_keeps_its_ends_and_the_steps_around_a_finding(logdir):
+    with Beholder(logdir, health="every_step", history_mb=0.3, strict=True) as beholder:
+        for step in range(3000):
+            beholder.update(arrays=[np.full(3, np.nan if step == 1501 else step), np.ones((30, 100))])
+    run = read_run(logdir)
+    assert sum(path.stat().st_size for path in logdir.rglob("*") if path.is_file()) <= 300_000
+    assert {0, 1500, 1501, 2999} <= set(run.health_steps) and 200 < len(run.health_steps) < 1500
+    assert all(run.health(step)["arrays/0"].mean == step for step in run.health_steps[::50] if step != 1501)
+    assert np.isnan(run.frame(1501)["arrays/0"].values).all() and not list(store(logdir).rglob("*.tmp"))
+
+
+class Queued:
+    """A loss on a device that has not got to it yet. Waiting for it fails the test."""
+
+    class Backend(backends.Backend):
+        def prepare(self, array):
+            return array
+
+        def mean(self, array):
+            return array.future
+
+    _backend: ClassVar = Backend()
+
+    def __init__(self):
+        self.future = Future()
+
+
+def test_a_check_that_is_queued_on_a_device_is_read_later_and_dated_rightly(logdir):
+    losses = [Queued() for _ in range(60)]
+    with Beholder(logdir, strict=True) as beholder:
+        for step, loss in enumerate(losses):
+            if step >= 5:
+                losses[step - 5].future.set_result(np.nan if step - 5 >= 40 else 1.0)
+            beholder.update(arrays=[np.ones(2)], loss=loss)
+        for loss in losses[-5:]:
+            loss.future.set_result(np.nan)
+    (finding,) = read_run(logdir).findings()
+    assert (finding.tensor, finding.first_step, finding.last_step) == ("loss", 40, 40) and "step 45" in finding.message
