@@ -1,4 +1,4 @@
-"""The three benchmark models in Keras, each with a fixed batch."""
+"""The benchmark models in Keras, each with a fixed batch."""
 
 from typing import Any
 
@@ -51,9 +51,12 @@ def _gpt2(x: Any) -> Any:
 
 def build(name: str) -> tuple[keras.Model, tuple[np.ndarray, np.ndarray]]:
     keras.utils.set_random_seed(0)
-    body, shape = {"small": (_small, (64, 8, 8, 1)), "resnet18": (_resnet18, (8, 64, 64, 3)), "gpt2": (_gpt2, (1, 32))}[
-        name
-    ]
+    body, shape = {
+        "tiny": (_small, (64, 8, 8, 1)),
+        "small": (_small, (256, 8, 8, 1)),
+        "resnet18": (_resnet18, (8, 64, 64, 3)),
+        "gpt2": (_gpt2, (1, 32)),
+    }[name]
     inputs = keras.Input(shape[1:])
     model = keras.Model(inputs, body(inputs))
     model.compile(keras.optimizers.Adam(1e-6), keras.losses.SparseCategoricalCrossentropy(from_logits=True))

@@ -100,12 +100,13 @@ def monitored_session(name: str, logdir: str, conduct: Conduct) -> None:
     from beholder_hooks.tf import BeholderHook
 
     with tf.Graph().as_default():
-        x = tf.random.normal([64, 8, 8, 1])
+        batch = 256 if name == "small" else 64
+        x = tf.random.normal([batch, 8, 8, 1])
         for at, shape in enumerate([(3, 3, 1, 32), (3, 3, 32, 64), (1024, 80), (80, 10)]):
             kernel, bias = tf.get_variable(f"{at}/kernel", shape), tf.get_variable(f"{at}/bias", shape[-1:])
-            x = (tf.nn.conv2d(x, kernel, 1, "VALID") if len(shape) == 4 else tf.reshape(x, [64, -1]) @ kernel) + bias
+            x = (tf.nn.conv2d(x, kernel, 1, "VALID") if len(shape) == 4 else tf.reshape(x, [batch, -1]) @ kernel) + bias
             x = tf.nn.relu(x) if at < 3 else x
-        loss = tf.losses.sparse_softmax_cross_entropy(tf.range(64) % 10, x)
+        loss = tf.losses.sparse_softmax_cross_entropy(tf.range(batch) % 10, x)
         train = tf.train.AdamOptimizer(1e-6).minimize(loss, tf.train.get_or_create_global_step())
         hook = BeholderHook(logdir, loss=loss, strict=True)
         config = tf.ConfigProto(intra_op_parallelism_threads=1, inter_op_parallelism_threads=1)

@@ -20,7 +20,7 @@ from typing import Any
 from loops import LOOPS
 from measuring import heading, row
 
-_EARLY_UPDATES = 257
+_EARLY_UPDATES = 1024
 
 
 class Clock:
@@ -50,7 +50,7 @@ class Conductor:
         self._steps = max(round(0.15 / step), 2)
         self._block(True, 1)
         # The early censuses are a fixed cost, which startup.py measures. Skip to the end of them.
-        engine()._updates, engine()._schedule.due_update = 2 * _EARLY_UPDATES, -1
+        engine()._updates, engine()._schedule.due_update = _EARLY_UPDATES, 1 << 62
         unwatched = self._compare()
         with watching(self._logdir):
             while not engine()._schedule.demand.watched:
@@ -82,7 +82,7 @@ class Conductor:
             marks.append(
                 time.process_time() - self._worker_time() if len(marks) in (0, steps) or len(marks) > steps else 0
             )
-            done = len(marks) > steps and not (on and getattr(self._engine(), "_capture_ahead", None))
+            done = len(marks) > steps and not (on and self._engine()._capture_ahead)
             if done:
                 self._clock.run(False)
             return done
@@ -113,7 +113,7 @@ def measure(loop: str, model: str, seconds: float) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--loops", nargs="+", choices=LOOPS, default=list(LOOPS))
-    parser.add_argument("--models", nargs="+", default=["small", "resnet18", "gpt2"])
+    parser.add_argument("--models", nargs="+", default=["tiny", "small", "resnet18", "gpt2"])
     parser.add_argument("--seconds", type=float, default=120, help="for each figure")
     parser.add_argument("--here", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
@@ -123,6 +123,6 @@ if __name__ == "__main__":
     heading("Entry point", "Model", "Step", "Unwatched", "Watched")
     environment = {**os.environ, "TF_CPP_MIN_LOG_LEVEL": "3", "OMP_NUM_THREADS": "1"}
     for loop in args.loops:
-        for model in [each for each in args.models if each == "small" or loop != "session"]:
+        for model in [each for each in args.models if each in ("tiny", "small") or loop != "session"]:
             arguments = ["--here", "--loops", loop, "--models", model, "--seconds", str(args.seconds)]
             subprocess.run([sys.executable, __file__, *arguments], check=True, env=environment)

@@ -1,4 +1,4 @@
-"""The three benchmark models in torch, each with a fixed batch and a `loss()`."""
+"""The benchmark models in torch, each with a fixed batch and a `loss()`. "tiny" is "small" on a smaller batch."""
 
 import torch
 from torch import nn
@@ -44,10 +44,11 @@ class Gpt2(nn.Module):
 def build(name: str) -> nn.Module:
     torch.manual_seed(0)
     torch.set_num_threads(1)
-    if name == "small":
+    if name in ("small", "tiny"):
         convolutions = [nn.Conv2d(1, 32, 3), nn.ReLU(), nn.Conv2d(32, 64, 3), nn.ReLU(), nn.Flatten()]
         return Classifier(
-            nn.Sequential(*convolutions, nn.Linear(1024, 80), nn.ReLU(), nn.Linear(80, 10)), (64, 1, 8, 8)
+            nn.Sequential(*convolutions, nn.Linear(1024, 80), nn.ReLU(), nn.Linear(80, 10)),
+            (256 if name == "small" else 64, 1, 8, 8),
         )
     if name == "resnet18":
         widths = [64, 64, 64, 128, 128, 256, 256, 512, 512]

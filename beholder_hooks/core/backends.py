@@ -3,10 +3,11 @@
 A framework's backend is imported only when one of its arrays or models turns up, so the framework is loaded already.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from functools import cache
 from importlib import import_module
-from math import prod
+from math import hypot, prod
 from typing import Any, Protocol
 
 import numpy as np
@@ -17,6 +18,7 @@ from beholder_hooks.core.layout import Shape
 
 Slices = tuple[slice, ...]
 GAUGE_VALUES = 16_384
+FEW_VALUES = 256  # plain Python gets through these before an array library has warmed up
 HOST_PIECE = 65_536  # values: a piece and its temporaries fit in the cache
 DEVICE_PIECE = 4_000_000  # few launches, yet small temporaries
 
@@ -81,12 +83,18 @@ class Backend:
 
     def gauge(self, array: Any) -> float | Pending:
         """A cheap measure of size, of the array or of its start, that is non-finite if one of those values is."""
+        if array.size <= FEW_VALUES and array.dtype.kind == "f":
+            return hypot(*array.ravel().tolist())
         start = real(next(pieces(array, GAUGE_VALUES)).reshape(-1))
         return float(np.einsum("i,i->", start, start, dtype=np.float64)) ** 0.5
 
     def mean(self, array: Any) -> float | Pending:
         with np.errstate(all="ignore"):
             return float(array if array.ndim == 0 else real(array).mean())
+
+    def shortcut(self, array: Any, signed: bool) -> Callable[[Any], float] | None:
+        """A quicker `mean` or `gauge` for unprepared arrays like this one, if there is one."""
+        return None
 
     def shard_note(self, array: Any) -> str:
         """Says which part of a distributed tensor `prepare` leaves us with; empty for an ordinary one."""
@@ -106,6 +114,21 @@ def pieces(array: Any, most: int) -> Iterator[Any]:
     else:
         for row in range(shape[0]):
             yield from pieces(array[row], most)
+
+
+def gauge_for(like: Any, signed: bool) -> Callable[[Any], float | Pending]:
+    """The way to a canary's figure for arrays like this one: their mean if `signed`, or else their size."""
+    if isinstance(like, Future):
+        return lambda future: future
+    if isinstance(like, float | np.floating):
+        return float
+
+    def in_general(array: Any) -> float | Pending:
+        backend, prepared = resolve(array)
+        return backend.mean(prepared) if signed else backend.gauge(prepared)
+
+    backend = _backend_of(type(like))  # type: ignore[arg-type]
+    return (backend and backend.shortcut(like, signed)) or in_general
 
 
 def shard_note(array: Any) -> str:

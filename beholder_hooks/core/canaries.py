@@ -6,7 +6,6 @@ The earliest layer is the last that the backward pass visits, so its gradient ca
 
 from collections import deque
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future
 from dataclasses import dataclass
 from math import inf, isfinite
 from typing import Any
@@ -33,12 +32,24 @@ class Trip:
 
 
 class _Canary:
-    __slots__ = ("level", "name", "step", "surges", "value")
+    __slots__ = ("gauge", "level", "name", "step", "surges", "tensor", "type", "value")
 
     def __init__(self, name: str, surges: bool) -> None:
         self.name, self.surges = name, surges
+        self.tensor: Tensor | None = None
         self.step: int | None = None
         self.value = self.level = 0.0
+        self.type: type | None = None  # of the array for which `gauge` was chosen
+        self.gauge: Callable[[Any], float | Pending]
+
+    def figure(self, given: Any) -> float | Pending | None:
+        # After a training step the caches are cold and every call costs a microsecond, so the route is worked out once.
+        array = given if self.tensor is None else self.tensor.read()
+        if array is None:
+            return None
+        if type(array) is not self.type:
+            self.gauge, self.type = backends.gauge_for(array, signed=self.name == "loss"), type(array)
+        return self.gauge(array)
 
 
 class Canaries:
@@ -46,10 +57,9 @@ class Canaries:
         self.trips: list[Trip] = []
         self.surged = False
         self.losses: deque[float] = deque(maxlen=1000)
+        self.pending: deque[tuple[_Canary, int, Pending]] = deque(maxlen=_MOST_PENDING)
         self._guard = guard
-        self._tensors: dict[str, Tensor] = {}
         self._canaries = {kind: _Canary(kind, kind in ("loss", "gradients")) for kind in _KINDS}
-        self._pending: deque[tuple[_Canary, int, Pending]] = deque(maxlen=_MOST_PENDING)
 
     @property
     def loss(self) -> float | None:
@@ -70,28 +80,30 @@ class Canaries:
             if tensor is not None:
                 if name != self._canaries[source].name:
                     self._canaries[source] = _Canary(name, source == "gradients")
-                self._tensors[source] = tensor
+                self._canaries[source].tensor, self._canaries[source].type = tensor, None
                 # Gradients that were taken during the step have been clipped since.
                 if self._canaries[source].step is None and source not in catalog.subject.fleeting and not census.scaled:
                     self.check(source, census.step)
 
     def watches(self, kind: str, belongs: Callable[[Tensor], bool]) -> bool:
-        return kind in self._tensors and belongs(self._tensors[kind])
+        tensor = self._canaries[kind].tensor
+        return tensor is not None and belongs(tensor)
 
     def check(self, kind: str, step: int, given: Any = None) -> None:
         """Never waits for a device: a figure that is not ready is read at a later step."""
+        canary = self._canaries[kind]
         try:
-            figure = self._gauge(kind, given)
+            figure = canary.figure(_first(given) if kind == "arrays" else given)
         except Exception as error:
             self._guard.fail("show" if kind == "arrays" else "check the", kind, error)
             return
         if type(figure) is float:
-            self._note(self._canaries[kind], step, figure)
+            self._note(canary, step, figure)
         elif figure is not None:
-            self._pending.append((self._canaries[kind], step, figure))  # type: ignore[arg-type]
+            self.pending.append((canary, step, figure))  # type: ignore[arg-type]
 
     def collect(self, wait: bool = False) -> None:
-        pending = self._pending
+        pending = self.pending
         while pending and (wait or pending[0][2].done()):
             canary, step, figure = pending.popleft()
             self._note(canary, step, figure.result(1.0))
@@ -99,26 +111,25 @@ class Canaries:
     def unchanged(self, kind: str, step: int, arrays: Any) -> bool:
         """Whether a source is, as far as we can tell, still as it was at that step's update."""
         canary = self._canaries[kind]
-        if canary.step is None:
+        if canary.step != step:
             return kind != "gradients"
-        figure = self._gauge(kind, arrays)
+        figure = canary.figure(_first(arrays))
         now = figure if figure is None or isinstance(figure, float) else figure.result(1.0)
-        return canary.step == step and repr(now) == repr(canary.value)
+        return repr(now) == repr(canary.value)
 
-    def _gauge(self, kind: str, given: Any) -> float | Pending | None:
-        if kind == "arrays":
-            given = _first(given)
-        elif kind != "loss":
-            given = self._tensors[kind].read() if kind in self._tensors else None
-        if given is None or type(given) is float or isinstance(given, Future):
-            return given
-        backend, array = backends.resolve(given)
-        return backend.mean(array) if kind == "loss" else backend.gauge(array)
+    def _last_clean(self, canary: _Canary) -> int | None:
+        """A finite loss vouches for its forward pass only. What followed it takes another canary's word."""
+        others = [
+            each.step for each in map(self._canaries.get, ("weights", "gradients")) if each and each.step is not None
+        ]
+        if canary.name != "loss" or canary.step is None or not others:
+            return canary.step
+        return min(canary.step, max(others))
 
     def _note(self, canary: _Canary, step: int, value: float) -> None:
         if not -inf < value < inf:
             if isfinite(canary.value):
-                self.trips.append(Trip(canary.name, canary.step, step))
+                self.trips.append(Trip(canary.name, self._last_clean(canary), step))
         elif canary.surges and abs(value) > SURGE * canary.level:
             self.surged |= canary.level > 0
             canary.level = abs(value)

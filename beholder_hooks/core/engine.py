@@ -19,7 +19,7 @@ from beholder_hooks.core.folder import Folder
 from beholder_hooks.core.guard import Guard
 from beholder_hooks.core.monitor import Monitor
 from beholder_hooks.core.options import Options
-from beholder_hooks.core.schedule import Plan, Schedule
+from beholder_hooks.core.schedule import UNRATIONED_UPDATES, Plan, Schedule
 from beholder_hooks.core.subjects import Subject, Tensor
 from beholder_hooks.core.tap import Tap
 from beholder_hooks.core.worker import Worker
@@ -69,6 +69,16 @@ class Engine:
                 with self.guard("capture a step"):
                     self._open_ahead(step)
         return self._capture_ahead
+
+    def may_skip(self) -> bool:
+        """For an adapter to which even learning the step is dear: whether it may leave the coming step out."""
+        now = _clock()
+        busy = self._capture_ahead is not None or now >= self._schedule.due_at or self._options.histogram_every
+        return not busy and not self._affords_canary(now)
+
+    def pay_for_canary(self, seconds: float) -> None:
+        if self._updates >= UNRATIONED_UPDATES:
+            self._schedule.canary_account.spend(_clock(), min(seconds, 0.001))  # more is a stall, not our doing
 
     def gradients_ready(
         self,
@@ -147,6 +157,9 @@ class Engine:
             self._monitor, self._updates = Monitor(self._options, self.guard), 0
         return step
 
+    def _affords_canary(self, now: float) -> bool:
+        return self._updates < UNRATIONED_UPDATES or now >= self._schedule.canary_account.solvent_at
+
     def _check(self, step: int, arrays: Any, loss: Any) -> bool:
         canaries, subject = self._monitor.canaries, self.subject
         try:
@@ -154,10 +167,14 @@ class Engine:
                 canaries.check("loss", step, loss)
             if "gradients" not in subject.fleeting and not subject.scaled():
                 canaries.check("gradients", step)
-            canaries.check("weights", step)
+            now = _clock()
+            if loss is None or canaries.trips or self._affords_canary(now):
+                canaries.check("weights", step)
+                self.pay_for_canary(_clock() - now)
             if arrays is not None:
                 canaries.check("arrays", step, arrays)
-            canaries.collect()
+            if canaries.pending:
+                canaries.collect()
         except Exception as error:
             self.guard.fail("check the", "step", error)
         return canaries.surged or bool(canaries.trips)

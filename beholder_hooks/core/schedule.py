@@ -12,6 +12,7 @@ from beholder_hooks.core.section import source_of
 from beholder_hooks.core.variance import Windows, window_length
 
 LAST_EARLY_UPDATE = 256
+UNRATIONED_UPDATES = 1024  # after these, a canary that is dear next to a very short step skips some steps
 _KEYFRAME_SECONDS = 1.0
 _CENSUS_SECONDS = 0.25
 
@@ -55,6 +56,7 @@ class Schedule:
         self.live_account = budget.Account(budget.LIVE_SHARE, patience=1.0)
         self.keyframe_account = budget.Account(budget.KEYFRAME_SHARE * options.overhead)
         self.census_account = budget.Account(budget.CENSUS_SHARE * options.overhead)
+        self.canary_account = budget.Account(budget.CANARY_SHARE * options.overhead, patience=1.0)
         self.windows = Windows(1)
         self._every_step = options.health == "every_step"
         self._budgeted = options.health == "auto" or options.histogram_every is None  # censuses follow the budget

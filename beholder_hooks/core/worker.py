@@ -23,7 +23,7 @@ from beholder_hooks.core.section import Section, source_of
 from beholder_hooks.core.store import TakeWriter
 from beholder_hooks.core.variance import Window
 
-_POLL_WATCHED, _POLL_UNWATCHED, _HEARTBEAT, _FLUSH = 0.1, 0.25, 1.0, 2.0  # seconds
+_POLL_WATCHED, _POLL_UNWATCHED, _HEARTBEAT, _FLUSH = 0.15, 0.4, 1.0, 2.0  # seconds
 _FIRST_POLL_WAIT, _CLOSE_WAIT = 0.1, 10.0
 _MOST_QUEUED_BYTES = 48_000_000
 _STALL_SECONDS = 5.0

@@ -30,6 +30,8 @@ class TensorFlowBackend(DeviceBackend):
 
 
 def _read(array: Any) -> Any:
+    if type(array).__name__ == "ResourceVariable" and tf.executing_eagerly():  # past the bookkeeping for tapes
+        return tf.raw_ops.ReadVariableOp(resource=array.handle, dtype=array.dtype)
     if isinstance(array, tf.SparseTensor):
         return tf.sparse.to_dense(tf.sparse.reorder(array))
     array = getattr(array, "_variable", array)  # a Keras AutoCastVariable would round itself to the compute type

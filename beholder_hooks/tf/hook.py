@@ -14,6 +14,8 @@ from beholder_hooks.core.subjects import Tensor
 from beholder_hooks.tf.graph import Extras
 from beholder_hooks.tf.session import Session, Slicer, add_slicers
 
+_FETCH_SECONDS = 2e-4  # about what TensorFlow takes to add the loss to a run and to read the global step
+
 
 class BeholderHook(tf.compat.v1.train.SessionRunHook):
     """Shows a MonitoredSession's trainable variables in TensorBoard's Beholder tab.
@@ -39,6 +41,7 @@ class BeholderHook(tf.compat.v1.train.SessionRunHook):
         self._subject: _HookedSession
         self._step: int | None = None
         self._started = self._plain_seconds = 0.0
+        self._skipping = False
 
     def begin(self) -> None:
         with self._fits.guard("prepare the graph"):
@@ -54,7 +57,8 @@ class BeholderHook(tf.compat.v1.train.SessionRunHook):
 
     def before_run(self, run_context: Any) -> Any:
         engine, extras = self._fits.engine, self._extras
-        if engine is None or extras is None:
+        self._skipping = engine is not None and self._global_step is not None and engine.may_skip()
+        if engine is None or extras is None or self._skipping:
             return None
         with self._fits.guard("follow the session"):
             given = run_context.original_args
@@ -69,10 +73,11 @@ class BeholderHook(tf.compat.v1.train.SessionRunHook):
 
     def after_run(self, run_context: Any, run_values: Any) -> None:
         engine, loss = self._fits.engine, run_values.results
-        if engine is None:
+        if engine is None or self._skipping:
             return
         with self._fits.guard("follow the session"):
             seconds = perf_counter() - self._started
+            engine.pay_for_canary(_FETCH_SECONDS)
             # Fetched with the training operation, the step might be the old or the new one.
             step = None if self._global_step is None else int(self._subject.value(self._global_step))
             if step is not None and step == self._step:
@@ -89,6 +94,11 @@ class BeholderHook(tf.compat.v1.train.SessionRunHook):
                 run_context.request_stop()
 
     def end(self, session: Any) -> None:
+        with self._fits.guard("follow the session"):
+            if self._fits.engine is not None and self._step is not None:  # the last steps may have been skipped
+                step = int(self._subject.value(self._global_step))
+                if step != self._step:
+                    self._fits.engine.step(step)
         self._fits.stop()
 
 

@@ -1,7 +1,7 @@
 """torch tensors. They are cut down and reduced on their device, and only the result is copied."""
 
-from collections.abc import Iterator
-from math import prod
+from collections.abc import Callable, Iterator
+from math import hypot, prod
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import torch
 from beholder_hooks.core import health
 from beholder_hooks.core.backends import (
     DEVICE_PIECE,
+    FEW_VALUES,
     GAUGE_VALUES,
     HOST_PIECE,
     NUMPY,
@@ -64,7 +65,7 @@ class TorchBackend(Backend):
         if array.layout != torch.strided:
             values = _stored(array)[1]
             return health.combine([self.health(values), health.zeros(array.numel() - values.numel())])
-        return super().health(array) if array.is_cpu or not array.numel() else health_on_device(array)
+        return super().health(array) if array.is_cpu else health_on_device(array)
 
     def first_bad(self, array: Any) -> int:
         if array.layout == torch.strided:
@@ -82,6 +83,12 @@ class TorchBackend(Backend):
     def mean(self, array: Any) -> float | Pending:
         return _figure(array if array.ndim == 0 else _widened(array).mean())
 
+    def shortcut(self, array: Any, signed: bool) -> Callable[[Any], float] | None:
+        plain = type(array) in (torch.Tensor, torch.nn.Parameter) and array.layout == torch.strided
+        if not (plain and array.is_cpu and array.is_floating_point() and array.numel() <= FEW_VALUES):
+            return None
+        return _few_mean if signed else _few_norm
+
     def shard_note(self, array: Any) -> str:
         placements = getattr(array, "placements", ())
         if all(placement.is_replicate() for placement in placements):
@@ -91,6 +98,8 @@ class TorchBackend(Backend):
 
 def health_on_device(array: Any) -> Health:
     """One wait for the whole tensor. float64 keeps the squares of huge values finite; Apple's GPUs lack it."""
+    if not array.numel():
+        return Health()
     wide = torch.float32 if array.device.type == "mps" else torch.float64
     sizes, rows = [], []
     for piece in pieces(array, DEVICE_PIECE):
@@ -116,6 +125,15 @@ class _OnItsWay:
     def result(self, timeout: float | None = None) -> float:
         self._event.synchronize()
         return float(self._host.item())
+
+
+def _few_mean(array: Any) -> float:
+    values = array.tolist()
+    return values if type(values) is float else float(np.mean(values))
+
+
+def _few_norm(array: Any) -> float:
+    return hypot(*(array if array.ndim == 1 else array.detach().reshape(-1)).tolist())
 
 
 def _figure(scalar: Any) -> float | Pending:

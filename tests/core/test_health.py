@@ -18,7 +18,7 @@ from tests.support.watching import store
 
 
 def assert_agrees_with_tensorflow(health, array):
-    expected = tf.raw_ops.DebugNumericSummary(input=array).numpy()[1:12]
+    expected = tf.raw_ops.DebugNumericSummary(input=array, tensor_name="t:0").numpy()[1:12]
     found = list(vars(health).values())
     assert found[:9] == expected[:9].tolist()
     size = max(abs(health.min), abs(health.max)) if health.finite else 1
@@ -30,7 +30,9 @@ def assert_agrees_with_tensorflow(health, array):
 def arrays(draw, scales=(1e-25, 1e-3, 1, 1e25)):
     random = np.random.default_rng(draw(st.integers(0, 999)))
     shape = draw(st.sampled_from([(), (0, 3), (7,), (300, 41), (3, 70_000), (2, 3, 30_000)]))
-    array = np.array((random.normal(size=shape) + draw(st.sampled_from([0, 0.5, 1e4]))) * draw(st.sampled_from(scales)), np.float32)
+    array = np.array(
+        (random.normal(size=shape) + draw(st.sampled_from([0, 0.5, 1e4]))) * draw(st.sampled_from(scales)), np.float32
+    )
     for special in draw(st.sets(st.sampled_from(["0", "nan", "inf", "-inf"]))):
         array[random.random(shape) < draw(st.sampled_from([0.001, 0.5, 1]))] = float(special)
     return array
@@ -38,7 +40,7 @@ def arrays(draw, scales=(1e-25, 1e-3, 1, 1e25)):
 
 @pytest.mark.parametrize(
     "convert",
-    [np.asarray, np.transpose, torch.tensor, lambda a: torch.tensor(a.T).permute(*range(a.ndim)[::-1]),
+    [np.asarray, np.transpose, torch.tensor, lambda a: torch.tensor(a.T).permute(list(range(a.ndim))[::-1]),
      lambda a: torch.tensor(np.atleast_1d(a)).to_sparse(1), tf.constant, jnp.asarray],
     ids=["numpy", "strided", "torch", "torch strided", "sparse", "tensorflow", "jax"],
 )  # fmt: skip
@@ -63,7 +65,9 @@ def test_the_reductions_for_accelerators_agree_too_when_run_on_the_cpu(measure, 
     np.testing.assert_allclose(list(vars(measure(array)).values()), expected, rtol=1e-3, atol=1e-6 * size)
 
 
-@pytest.mark.parametrize(("backend", "convert"), [(tf_backend.BACKEND, tf.constant), (jax_backend.BACKEND, jnp.asarray)])
+@pytest.mark.parametrize(
+    ("backend", "convert"), [(tf_backend.BACKEND, tf.constant), (jax_backend.BACKEND, jnp.asarray)]
+)
 def test_samples_and_canaries_for_accelerators_are_right_when_run_on_the_cpu(backend, convert):
     array = np.arange(-6, 6, dtype=np.float32).reshape(3, 4)
     np.testing.assert_array_equal(backend.copy(convert(array), np.s_[0:3:2, 1:4:1]), array[::2, 1:])

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 import scipy.stats
-import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboardX import SummaryWriter
 
@@ -23,21 +22,31 @@ def test_tensorboard_reads_histograms_norms_and_ratios_that_match_the_tensors(lo
     with Beholder(logdir, model, histogram_every=5, strict=True) as beholder:
         for loss in train(model, 13):
             beholder.update(loss=loss)
-            weights.append(model.head.weight.detach().clone())
-            gradients.append({name: parameter.grad.clone() for name, parameter in model.named_parameters()})
+            weights.append(model.head.weight.detach().numpy().astype(float))
+            gradients.append(
+                {name: parameter.grad.numpy().astype(float) for name, parameter in model.named_parameters()}
+            )
     loaded = events(logdir / "beholder")
     for name in ("weights/head.weight", "weights/head.bias", "gradients/conv.weight", "activations/relu", "loss"):
         assert [event.step for event in loaded.Histograms(f"histograms/{name}/values")] == [0, 5, 10]
-    histogram, values = loaded.Histograms("histograms/weights/head.weight/values")[1].histogram_value, weights[5].double()
+    histogram, values = (
+        loaded.Histograms("histograms/weights/head.weight/values")[1].histogram_value,
+        weights[5],
+    )
     assert histogram.bucket == np.histogram(values, [histogram.min, *histogram.bucket_limit])[0].tolist()
-    assert (histogram.num, histogram.sum_squares) == (1440, pytest.approx(values.square().sum()))
-    assert curve(loaded, "histograms/weights/head.weight/stddev")[5] == pytest.approx(values.std(correction=0))
+    assert (histogram.num, histogram.sum_squares) == (1440, pytest.approx((values**2).sum()))
+    assert curve(loaded, "histograms/weights/head.weight/stddev")[5] == pytest.approx(values.std())
     assert curve(loaded, "histograms/weights/head.weight/mean")[5] == pytest.approx(values.mean())
-    norm = torch.nn.utils.get_total_norm
+
+    def norm(arrays):
+        return np.sqrt(sum((array**2).sum() for array in arrays))
+
     assert curve(loaded, "global_gradient_norm")[10] == pytest.approx(norm(gradients[10].values()), rel=1e-5)
     head = [gradients[10]["head.weight"], gradients[10]["head.bias"]]
     assert curve(loaded, "gradient_norm/head")[10] == pytest.approx(norm(head), rel=1e-5)
-    assert curve(loaded, "update_ratio/head")[6] == pytest.approx((weights[6] - weights[5]).norm() / weights[5].norm(), rel=1e-5)
+    assert curve(loaded, "update_ratio/head")[6] == pytest.approx(
+        norm([weights[6] - weights[5]]) / norm([weights[5]]), rel=1e-5
+    )
 
 
 def test_the_users_own_events_are_not_hidden(logdir):
@@ -60,7 +69,9 @@ def test_all_nan_constant_empty_and_huge_tensors_are_no_error(logdir):
     with Beholder(logdir, strict=True) as beholder:
         beholder.update(arrays={**odd, "some": np.array([1, np.inf, 3])})
     loaded = events(logdir / "beholder")
-    counts = {tag.split("/")[2]: sum(loaded.Histograms(tag)[0].histogram_value.bucket) for tag in loaded.Tags()["histograms"]}
+    counts = {
+        tag.split("/")[2]: sum(loaded.Histograms(tag)[0].histogram_value.bucket) for tag in loaded.Tags()["histograms"]
+    }
     assert counts == {"flat": 9, "some": 2}
 
 

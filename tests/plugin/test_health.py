@@ -27,7 +27,9 @@ def test_a_pill_is_what_debug_numeric_summary_gives(pills):
     code, reply = pills(node_names=json.dumps(["arrays/odd", "arrays/nan", "unknown"]), step=333)
     (event,) = reply["arrays/odd"]
     assert code == 200 and set(reply) == {"arrays/odd", "arrays/nan"}
-    assert event.pop("value") == pytest.approx(tf.raw_ops.DebugNumericSummary(input=ODD).numpy().tolist())
+    assert event.pop("value") == pytest.approx(
+        tf.raw_ops.DebugNumericSummary(input=ODD, tensor_name="t:0").numpy().tolist()
+    )
     assert event == {"wall_time": event["wall_time"], "step": 333, "node_name": "arrays/odd", "output_slot": 0}
     assert reply["arrays/nan"][0]["value"][8:12] == ["Infinity", "-Infinity", "NaN", "NaN"]
 
@@ -90,7 +92,13 @@ def test_a_section_opens_into_its_histogram_and_says_when_figures_are_of_a_sampl
     section = tab.section("arrays/small")
     expect(section.locator("polygon")).to_have_count(5)
     figures = [float(text) for text in section.locator("dd").all_inner_texts()]
-    moments = (small.mean(), np.median(small), small.std(), scipy.stats.skew(small, None), scipy.stats.kurtosis(small, None))
+    moments = (
+        small.mean(),
+        np.median(small),
+        small.std(),
+        scipy.stats.skew(small, None),
+        scipy.stats.kurtosis(small, None),
+    )
     assert figures[:5] == pytest.approx(moments, rel=1e-3)
     expect(section.locator(".basis")).to_have_text("At step 8, of all values")
     expect(tab.section("arrays/large").locator(".basis")).to_contain_text("from a sample of 23,100 values")

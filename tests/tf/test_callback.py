@@ -88,6 +88,7 @@ def test_training_is_bit_identical_watched_or_not(tmp_path):
 def test_a_jit_compiled_step_is_traced_as_often_as_without_us(logdir):
     def traces(*callbacks):
         model, count = convnet(jit_compile=True), []
+        model.get_layer("drop").rate = 0.0  # under XLA, tf-keras's dropout ignores the seed
         train_step = model.train_step
         model.train_step = lambda *arguments: count.append(1) or train_step(*arguments)
         fit(model, *callbacks, epochs=3)

@@ -97,7 +97,9 @@ def test_runs_that_do_not_train_are_left_alone_and_a_nan_stops_the_session(logdi
         loss = tf.reduce_sum((weight * tf.sign(number) - target) ** 2)
         train = tf.train.GradientDescentOptimizer(0.01).minimize(loss, tf.train.get_or_create_global_step())
         reset, seen = weight.assign([1.0, 2.0]), []
-        with tf.train.MonitoredSession(hooks=[BeholderHook(logdir, loss=loss, on_finding="stop", strict=True)]) as session:
+        with tf.train.MonitoredSession(
+            hooks=[BeholderHook(logdir, loss=loss, on_finding="stop", strict=True)]
+        ) as session:
             while not session.should_stop():
                 session.run([weight, reset])  # with the loss added, this would lack a feed and use up a batch
                 seen.append(session.run([train, number], {target: np.nan if len(seen) == 20 else 0})[1])

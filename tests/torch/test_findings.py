@@ -48,7 +48,9 @@ class Functional(nn.Module):
 
 
 def stack(depth, activation, width=48, norm=nn.Identity):
-    layers = [part for at in range(depth) for part in (nn.Linear(width if at else 64, width), norm(width), activation())]
+    layers = [
+        part for at in range(depth) for part in (nn.Linear(width if at else 64, width), norm(width), activation())
+    ]
     return nn.Sequential(nn.Flatten(), nn.Sequential(*layers), nn.Linear(width, 10))
 
 
@@ -160,7 +162,9 @@ def test_a_backward_nan_is_told_in_one_sentence_once_in_the_log_and_by_report(lo
     sentence = "NaN first appeared at step 77 in the gradient of 1.3.weight; the loss followed at step 78."
     assert finding.message.startswith(sentence) and len(told) == len(caplog.records) == 1
     run = read_run(logdir)
-    assert run.health(77)["gradients/1.3.weight"].nan and not run.health(77)["gradients/2.weight"].nan and 77 in run.steps
+    assert (
+        run.health(77)["gradients/1.3.weight"].nan and not run.health(77)["gradients/2.weight"].nan and 77 in run.steps
+    )
     assert main(["report", str(logdir)]) == 1 and "1.3.weight" in capsys.readouterr().out
     assert main(["report", str(logdir), "--json"]) == 1
     assert json.loads(capsys.readouterr().out) == [{"run": ".", **vars(finding)}]
@@ -195,7 +199,7 @@ def test_stop_ends_a_custom_loop(logdir):
 
 def test_lightning_finds_the_layer_although_clipping_spreads_the_nan_and_stops(logdir):
     module = lightning_jobs.classifier(lightning)
-    module.net = backward_nan(21)()
+    module.net, module.on_train_batch_end = backward_nan(21)(), lambda *_: None
     callback = BeholderCallback(logdir, on_finding="stop", strict=True)
     trainer = lightning_jobs.fit(lightning, module, [callback], max_epochs=20, gradient_clip_val=1.0)
     (finding,) = read_run(logdir).findings()
@@ -211,4 +215,8 @@ def test_hugging_face_finds_the_layer_although_clipping_spreads_the_nan_and_stop
     job = trainer_jobs.trainer(logdir, Poison(), BeholderTrainerCallback(on_finding="stop", strict=True), max_steps=99)
     job.train()
     (finding,) = read_run(logdir).findings()
-    assert (finding.tensor, finding.first_step, job.state.global_step) == ("gradients/transformer.h.0.mlp.c_fc.weight", 21, 21)
+    assert (finding.tensor, finding.first_step, job.state.global_step) == (
+        "gradients/transformer.h.0.mlp.c_fc.weight",
+        21,
+        21,
+    )

@@ -12,7 +12,7 @@ from transformers import TrainerCallback
 from beholder_hooks import Beholder, read_run
 from beholder_hooks.torch import BeholderCallback, BeholderTrainerCallback
 from tests.support import lightning_jobs, oracles, trainer_jobs
-from tests.support.torch_jobs import IMAGES, LABELS, convnet, loss_of, of_source, train
+from tests.support.torch_jobs import IMAGES, convnet, loss_of, of_source, train
 from tests.support.watching import status
 
 
@@ -28,7 +28,10 @@ def assert_shown(logdir, name, expected, steps, rtol=1e-5):
 @pytest.mark.parametrize("place", ["after backward", "after unscale", "after step", "after the scaler's update"])
 def test_gradients_are_unscaled_wherever_update_is_called(logdir, place, fused):
     model, expected = convnet(), []
-    optimizer, scaler = torch.optim.Adam(model.parameters(), fused=fused), torch.amp.GradScaler("cpu", growth_interval=2)
+    optimizer, scaler = (
+        torch.optim.Adam(model.parameters(), fused=fused),
+        torch.amp.GradScaler("cpu", growth_interval=2),
+    )
     with Beholder(logdir, model, strict=True) as beholder:
         for _ in range(5):
             optimizer.zero_grad()
@@ -48,8 +51,10 @@ def test_gradients_are_unscaled_wherever_update_is_called(logdir, place, fused):
 
 
 def test_another_models_scaler_is_not_applied(logdir):
-    stranger = torch.amp.GradScaler("cpu")
-    stranger.scale(torch.ones(()))
+    stranger, other = torch.amp.GradScaler("cpu"), convnet()
+    stranger.scale(loss_of(other)).backward()
+    stranger.step(torch.optim.SGD(other.parameters()))
+    stranger.update()
     model, expected = convnet(), []
     with Beholder(logdir, model, strict=True) as beholder:
         for loss in train(model, 5):
@@ -71,7 +76,7 @@ def test_sparse_gradients_and_layers_unfrozen_midway(logdir):
     assert list(of_source(run.frame(2), "gradients")) == ["0.weight"] and "gradients/1.bias" in run.frame(4)
     oracles.assert_true_sample(run.frame(4)["gradients/0.weight"], dense)
     health = run.health(4)["gradients/0.weight"]
-    assert (health.zero, health.variance) == (40_000 - 24, pytest.approx(dense.var(correction=0), rel=1e-5))
+    assert (health.zero, health.variance) == (40_000 - 24, pytest.approx(dense.numpy().var(), rel=1e-5))
     assert not model[0].weight.grad.is_coalesced()
 
 
@@ -81,7 +86,9 @@ def test_after_zero_grad_there_are_no_gradients_and_the_page_is_told_why(logdir)
         for _ in train(model, 3):
             model.zero_grad()
             beholder.update()
-    assert not of_source(read_run(logdir).frame(2), "gradients") and "before zero_grad()" in status(logdir)["remarks"][0]
+    assert (
+        not of_source(read_run(logdir).frame(2), "gradients") and "before zero_grad()" in status(logdir)["remarks"][0]
+    )
 
 
 @pytest.mark.parametrize(("scaled", "fused", "clip"), [(False, False, 1e-3), (True, False, 1e-3), (True, True, None)])

@@ -101,7 +101,8 @@ class NonFinite:
             culprit = next((m for m in outputs if m.health.nan), None) or next(
                 (m for m in outputs if m.health.non_finite), None
             )
-            evidence = f"It began in the forward pass, and {len(bad):,} tensors were non-finite after that step."
+            where = "the forward pass" if dated == census.step else "this forward pass or in a step before it"
+            evidence = f"It began in {where}, and {len(bad):,} tensors were non-finite afterwards."
             name = culprit.name if culprit else "loss"
             return _finding(name, culprit, dated, census.step, f"{evidence} {_ADVICE['forward']}")
         elif gradients:
