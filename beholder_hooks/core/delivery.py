@@ -28,6 +28,7 @@ class Delivery:
         self._every = options.histogram_every
         self._typical = budget.Typical()
         self._pace = histograms.Pace(options)
+        self._offered: set[str] = set()
         self._keyframed: int | None = None
         self._counted: int | None = None
         self._samples: tuple[int, dict[str, np.ndarray]] | None = None  # of the weights, and their step
@@ -56,7 +57,7 @@ class Delivery:
         if capture.keyframe:
             self._keyframed = step
             self._worker.keep(step, list(capture.keyframe.values()), charged=not capture.plan.free)
-            offered = set(map(source_of, capture.keyframe))
+            offered = self._offered = self._offered | set(map(source_of, capture.keyframe))
             self._worker.remarks = tuple(filter(None, (catalog.subject.remark(s, s in offered) for s in SOURCES)))
         self._store_census(capture, census, monitor)
         schedule.settle()

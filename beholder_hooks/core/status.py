@@ -18,6 +18,7 @@ class Status:
     stalled: bool = False  # the process lives, but update() has not been called for unusually long
     slowed: bool = False  # the governor holds the video below the rate asked for
     errors: tuple[str, ...] = ()
+    sources: tuple[str, ...] = ()  # those that any keyframe has had
     remarks: tuple[str, ...] = ()  # why a source is missing
 
     def dump(self) -> bytes:

@@ -71,7 +71,7 @@ class Overview:
     def _take(self, take: Take, step: int | None, settings: Controls, problems: list[str]) -> dict[str, Any]:
         status, steps = take.status(), take.steps()
         problems += [f"The trainer {error}" for error in status.errors if controls.PATH not in error]
-        sections = self._shelf.newest(take, steps)
+        sections = self._shelf.newest(take, steps, status.sources)
         offered = {source_of(section.name) for section in sections}
         source = settings.source_among(offered)
         if step is not None:

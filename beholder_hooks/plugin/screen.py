@@ -34,7 +34,8 @@ class Screen:
             while repr(take.folder.stamp(LIVE)) == request.get("live") and time.monotonic() < deadline:
                 time.sleep(_GLANCE)
         stamp = repr(take.folder.stamp(LIVE))
-        stored = self._shelf.newest(take, take.steps()) if step is None else self._shelf.keyframe(take, int(step))
+        sources = {source_of(view.name) for view in views}
+        stored = self._shelf.newest(take, take.steps(), sources) if step is None else self._shelf.keyframe(take, int(step))
         live = self._live(take, look) if step is None else []
         shown = list(self._choose(views, stored, live))
         joint = _joint_extent(shown, stored) if look.scaling == "all" else {}

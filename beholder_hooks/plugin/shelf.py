@@ -1,13 +1,14 @@
 """Frames that were read lately, so that ten tabs cost one read."""
 
 import weakref
+from collections.abc import Collection
 
 from beholder_hooks.core.run import Take
 from beholder_hooks.core.sampling import Region, limit_for
 from beholder_hooks.core.section import Section, narrow, source_of
 from beholder_hooks.plugin.lru import Lru
 
-_LOOK_BACK = 3
+_LOOK_BACK = 20
 _MOST_REGIONS = 10
 
 
@@ -41,10 +42,12 @@ class Shelf:
         known[region] = found
         return found
 
-    def newest(self, take: Take, steps: list[int]) -> list[Section]:
-        """The last keyframe, with any source that it lacks from one shortly before: close() sees no activations."""
+    def newest(self, take: Take, steps: list[int], sources: Collection[str]) -> list[Section]:
+        """The last keyframe, with any of `sources` that it lacks from an earlier one: close() sees no activations."""
         found: list[Section] = []
         for step in reversed(steps[-_LOOK_BACK:]):
             have = {source_of(section.name) for section in found}
+            if found and have.issuperset(sources):
+                break
             found += [section for section in self.keyframe(take, step) if source_of(section.name) not in have]
         return found

@@ -16,7 +16,7 @@ export class Caption {
     [this.low, this.ramp, this.high] = [el("span"), el("span", { className: "ramp" }), el("span")];
     this.bar = el("span", { className: "colour-bar", title: "Colour bar", hidden: true }, this.low, this.ramp, this.high);
     const facts = el("span", { className: "facts" }, `${format.shape(entry.shape)} ${entry.dtype}`);
-    this.top = el("div", { className: "line" }, el("h3", { title: entry.name }, entry.name), facts, this.range);
+    this.top = el("div", { className: "line" }, el("h3", { title: entry.name }, el("bdi", { dir: "ltr" }, entry.name)), facts, this.range);
     this.top.append(this.badges, tools);
     this.health = el("span", { className: "health" });
     this.node = el("header", {}, this.top, el("div", { className: "line" }, this.health, this.remarks, this.bar));

@@ -48,7 +48,7 @@ export class Outline {
         [label, node] = [label + part, child];
       }
       if (!node.children.size) return el("button", { title: node.name, onclick: () => this.app.reveal(node.name) }, label);
-      const summary = el("summary", {}, label.replace(/[./]$/, ""), el("span", {}, ` ${node.count}`));
+      const summary = el("summary", {}, label.replace(/[./]$/, ""), el("span", {}, ` (${node.count})`));
       const details = el("details", { open: parent.children.size === 1 }, summary);
       // Built when first opened: a model may have thousands of tensors.
       details.addEventListener("toggle", () => details.append(...this.branches(node)), { once: true });
