@@ -3,7 +3,7 @@
 from collections import deque
 from statistics import median
 
-LIVE_SHARE = 0.024  # on top of the unwatched costs, which stay under `overhead`
+LIVE_SHARE = 0.03  # on top of the unwatched costs, which stay under `overhead`
 # Shares of `overhead`. The rest is left for the cheap canaries, for polling, and for the caches that we disturb.
 KEYFRAME_SHARE, CENSUS_SHARE, CANARY_SHARE = 0.08, 0.17, 0.12
 

@@ -33,7 +33,7 @@ def test_cheap_frames_come_at_the_rate_asked_for(fps):
 
 def test_dear_frames_are_spaced_to_the_budget_and_the_page_is_told():
     rate, share, slowed = simulate(0.02, 10)
-    assert 1 < rate < 3 and share < 0.035 and slowed
+    assert 1 < rate < 3 and share < 0.04 and slowed
 
 
 def test_history_stays_under_its_cap_and_keeps_its_ends_and_an_even_spread(logdir):
