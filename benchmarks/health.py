@@ -24,9 +24,9 @@ def drained(beholder: Beholder) -> None:
         time.sleep(0.002)
 
 
-def histograms() -> None:
+def histograms(health: str) -> None:
     model = torch_models.build("gpt2")
-    options = {"include": "weights/*", "health": "off", "histogram_every": 1, "overhead": 1e-6}
+    options = {"include": "weights/*", "health": health, "histogram_every": 1, "overhead": 1e-6}
     with (
         tempfile.TemporaryDirectory() as logdir,
         Beholder(logdir, model, **options) as beholder,
@@ -38,8 +38,12 @@ def histograms() -> None:
         }
         times = interleaved(contenders, 8)
     ratio = statistics.median(times["peer"]) / statistics.median(times["ours"])
-    heading("Histograms of GPT-2's weights", "`add_histogram`", "Ratio")
-    row(spread(times["ours"], 1e3, " ms"), spread(times["peer"], 1e3, " ms"), f"{ratio:.0f}x")
+    row(
+        "alone" if health == "off" else "with a census",
+        spread(times["ours"], 1e3, " ms"),
+        spread(times["peer"], 1e3, " ms"),
+        f"{ratio:.0f}x",
+    )
 
 
 def every_step(name: str) -> None:
@@ -82,7 +86,9 @@ def route() -> None:
 
 
 if __name__ == "__main__":
-    histograms()
+    heading("Histograms of GPT-2's weights", "Ours", "`add_histogram`", "Ratio")
+    histograms("off")
+    histograms("every_step")
     heading("Model", '`health="every_step"`, for each step')
     for name in ("small", "resnet18", "gpt2"):
         every_step(name)

@@ -105,7 +105,7 @@ class Capture:
             self.keyframe[name] = reading.section(self.step, overview)
         kept = perf_counter()
         if self.plan.census and source != "frame":
-            self.measures[name] = census.measure(reading)
+            self.measures[name] = (census.estimate if self.plan.light else census.measure)(reading)
         if self.plan.ratios and source == "weights" and reading.tensor.trainable:
             self.samples[name] = self.measures[name].sample if self.plan.census else census.spread(reading)
         self.seconds["live"] += shown - started

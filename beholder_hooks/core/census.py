@@ -13,6 +13,7 @@ from beholder_hooks.core.reading import Reading
 from beholder_hooks.core.section import source_of
 
 SAMPLE_VALUES = 4096
+_EXACT_VALUES = 262_144
 _MOSTLY = 0.75
 _MOST_UNITS, _MOST_UNIT_VALUES = 256, 500_000
 _SILENT = 1e-7
@@ -37,6 +38,7 @@ class Measure:
     trainable: bool
     role: str
     units: Units | None
+    estimated: bool = False  # `health` is of the sample, which will do for a histogram and for nothing else
 
     @property
     def layer(self) -> str:
@@ -64,6 +66,16 @@ def layer_of(name: str) -> str:
 
 def parent_of(name: str) -> str:
     return name[: max(name.rfind("."), name.rfind("/"), 0)]
+
+
+def estimate(reading: Reading) -> Measure:
+    """For a histogram alone. A gradient's norm is charted too, and a sample would miss a few large rows."""
+    size, tensor = prod(reading.shape), reading.tensor
+    if size <= _EXACT_VALUES or source_of(tensor.name) == "gradients":
+        return measure(reading)
+    sample, dtype = spread(reading), reading.backend.dtype(reading.array)
+    pill = health.extrapolated(health.of_piece(sample), size)
+    return Measure(tensor.name, reading.shape, dtype, pill, sample, -1, tensor.trainable, "", None, estimated=True)
 
 
 def measure(reading: Reading) -> Measure:

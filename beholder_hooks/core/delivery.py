@@ -31,6 +31,7 @@ class Delivery:
         self._offered: set[str] = set()
         self._keyframed: int | None = None
         self._counted: int | None = None
+        self._charted: int | None = None
         self._samples: tuple[int, dict[str, np.ndarray]] | None = None  # of the weights, and their step
 
     def insists(self, step: int) -> bool:
@@ -40,13 +41,22 @@ class Delivery:
 
     def last_plan(self, step: int) -> Plan:
         controls = self._schedule.demand.controls
-        census = self._counted != step and (self._options.health != "off" or self._every is None)
-        return Plan(self._keyframed != step and controls.fps > 0, census, free=True, show_all=controls.show_all)
+        census = (
+            self._counted != step if self._options.health != "off" else self._every is None and self._charted != step
+        )
+        keyframe, light = self._keyframed != step and controls.fps > 0, self._options.health == "off"
+        return Plan(keyframe, census, light, free=True, show_all=controls.show_all)
 
     def deliver(self, capture: Capture, update: int, catalog: Catalog, monitor: Monitor, started: float) -> None:
         step, schedule = capture.step, self._schedule
         census = self._census(capture, update, catalog, monitor)
-        new = self._diagnose(census, catalog, monitor)
+        whole = None
+        if census is not None and not capture.plan.light:
+            self._counted = step
+            whole = replace(census, measures={name: m for name, m in census.measures.items() if not m.estimated})
+            if whole.measures:
+                self._worker.count(whole, charged=not capture.plan.free)
+        new = self._diagnose(whole, catalog, monitor)
         if not capture.keyframe and any(each.kind == "non_finite" for each in new) and self.last_plan(step).keyframe:
             self._first_bad_picture(capture, catalog)
         self._pay(capture, time.monotonic(), started)
@@ -59,14 +69,14 @@ class Delivery:
             self._worker.keep(step, list(capture.keyframe.values()), charged=not capture.plan.free)
             offered = self._offered = self._offered | set(map(source_of, capture.keyframe))
             self._worker.remarks = tuple(filter(None, (catalog.subject.remark(s, s in offered) for s in SOURCES)))
-        self._store_census(capture, census, monitor)
+        self._chart(capture, census, monitor)
         schedule.settle()
         monitor.announce(new)
 
     def _census(self, capture: Capture, update: int, catalog: Catalog, monitor: Monitor) -> Census | None:
         if not capture.plan.census:
             return None
-        self._counted, subject = capture.step, catalog.subject
+        subject = catalog.subject
         return Census(capture.step, update, capture.measures, monitor.canaries.loss, subject.probed, subject.scaled())
 
     def _diagnose(self, census: Census | None, catalog: Catalog, monitor: Monitor) -> list[Finding]:
@@ -87,19 +97,18 @@ class Delivery:
             extra.add(source, catalog.tensors(source))
         capture.keyframe, capture.plan = extra.keyframe, replace(capture.plan, free=True)
 
-    def _store_census(self, capture: Capture, census: Census | None, monitor: Monitor) -> None:
+    def _chart(self, capture: Capture, census: Census | None, monitor: Monitor) -> None:
         step, charged = capture.step, not capture.plan.free
         if self._samples is not None and capture.samples:
             self._worker.chart_ratios(step, histograms.Update(*self._samples, capture.samples), charged)
         self._samples = None
         if census is None or not census.measures:
             return
-        if self._options.health != "off":
-            self._worker.count(census, charged)
         if self.insists(step) if self._every is not None else self._pace.allows(census, time.monotonic(), not charged):
             self._worker.chart(
                 census, [monitor.canaries.losses.popleft() for _ in list(monitor.canaries.losses)], charged
             )
+            self._charted = step
             self._samples = step, {m.name: m.sample for m in census.of("weights") if m.trainable}
             self._schedule.request(ratios=bool(self._samples[1]))
 

@@ -194,14 +194,15 @@ class Engine:
             self._schedule.settle()
 
     def _open(self, plan: Plan, step: int) -> Capture:
-        if self._delivery.insists(step):
-            plan = replace(plan, census=True)
-        return Capture(plan, step, self._options, self.guard)
+        return Capture(self._with_histograms(plan, step), step, self._options, self.guard)
+
+    def _with_histograms(self, plan: Plan, step: int) -> Plan:
+        return replace(plan, census=True, light=True) if self._delivery.insists(step) and not plan.census else plan
 
     def _alarmed(self, capture: Capture | None, step: int) -> Capture:
         capture = capture or Capture(Plan(), step, self._options, self.guard)
         pictures = self._schedule.demand.controls.fps > 0 or capture.plan.keyframe
-        capture.plan = replace(capture.plan, keyframe=pictures, census=True, free=True)
+        capture.plan = replace(capture.plan, keyframe=pictures, census=True, light=False, free=True)
         return capture
 
     def _finish(self, step: int) -> None:
@@ -217,11 +218,7 @@ class Engine:
             # What is stored should be whole, so if part of it has gone by, it waits for begin().
             waits = self.subject.fleeting and update > 0 and self._options.health != "every_step"
             capture = self._open(Plan() if waits else schedule.plan(started, update), step)
-        capture.plan = replace(
-            capture.plan,
-            census=capture.plan.census or self._delivery.insists(step),
-            show_all=schedule.demand.controls.show_all,
-        )
+        capture.plan = replace(self._with_histograms(capture.plan, step), show_all=schedule.demand.controls.show_all)
         if self._monitor.is_alarmed():
             self._alarmed(capture, step)
         demand = None if capture.demand else schedule.live(started, capture.plan.keyframe)

@@ -5,6 +5,7 @@
 import os
 import stat
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -91,8 +92,24 @@ class Folder:
         """Of files and folders alike: cheaper than `files`, which asks about each."""
         return [entry.name for entry in self._entries(path)]
 
-    def folders(self, path: str = "") -> list[str]:
-        return sorted(entry.name for entry in self._entries(path) if entry.is_dir(follow_symlinks=False))
+    def folders(self, path: str = "", links: bool = False) -> list[str]:
+        found = []
+        for entry in self._entries(path):
+            with suppress(OSError):  # a link that leads in a circle
+                found += [entry.name] * entry.is_dir(follow_symlinks=links)
+        return sorted(found)
+
+    def walk(self, links: bool = False) -> Iterator[str]:
+        """This folder, ".", and those below it, nearest first. Stores are not entered."""
+        waiting: deque[tuple[str, tuple[str, ...]]] = deque([(".", ())])
+        while waiting:
+            name, above = waiting.popleft()
+            with suppress(PermissionError, StoreError):
+                real = os.path.realpath(self._path(name)) if links else name
+                if real not in above:
+                    children = [each if name == "." else f"{name}/{each}" for each in self.folders(name, links)]
+                    waiting += ((child, (*above, real)) for child in children if not f"/{child}".endswith(f"/{STORE}"))
+                    yield name
 
     def exists(self) -> bool:
         return os.path.isdir(self._path(""))

@@ -58,6 +58,12 @@ def divided(health: Health, scale: float) -> Health:
     return replace(h, min=h.min / scale, max=h.max / scale, mean=h.mean / scale, variance=h.variance / scale / scale)
 
 
+def extrapolated(sample: Health, count: int) -> Health:
+    """What a tensor of `count` values would be if it were all like its sample."""
+    counts = {kind: round(n * count / sample.count) for kind, n in list(vars(sample).items())[1:7]}
+    return replace(sample, **counts, count=sum(counts.values()))
+
+
 def of_piece(values: np.ndarray) -> Health:
     """Of a flat piece small enough to stay in the processor's cache through these few passes."""
     if not values.size:
@@ -76,16 +82,16 @@ def of_piece(values: np.ndarray) -> Health:
 
 
 def _moments(values: np.ndarray, magnitude: float, span: float) -> tuple[float, float]:
-    # einsum and not dot, which would wake BLAS's threads.
     size = values.size
     if values.dtype == np.float32 and size >= _FLOAT64_BELOW and _TAME[0] < span and magnitude < _TAME[1]:
-        mean, square = float(np.einsum("i->", values)) / size, float(np.einsum("i,i->", values, values)) / size
+        mean, square = float(np.einsum("i->", values)) / size, float(values.dot(values)) / size
         if mean * mean < square / 2:  # little cancels, so one pass is accurate
             return mean, square - mean * mean
     with np.errstate(all="ignore"):
         deviations = values.astype(np.float64)
         mean = float(deviations.sum()) / size
         deviations -= mean
+        # Not dot: in float64 that would wake BLAS's threads.
         return mean, float(np.einsum("i,i->", deviations, deviations)) / size
 
 

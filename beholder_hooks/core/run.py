@@ -2,14 +2,14 @@
 
 import os
 import re
-from collections import deque
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from itertools import islice
 
 from beholder_hooks.core import finding, frame_files, health_files, status
 from beholder_hooks.core.finding import Finding
 from beholder_hooks.core.folder import STORE, Folder, open_logdir
-from beholder_hooks.core.formats import MOST_JSON_BYTES, MOST_NPZ_BYTES
+from beholder_hooks.core.formats import MOST_JSON_BYTES, MOST_NPZ_BYTES, StoreError
 from beholder_hooks.core.frame import Frame
 from beholder_hooks.core.health import Health
 from beholder_hooks.core.health_files import Chunk, Pill, Span
@@ -105,18 +105,12 @@ def _missing(step: int, what: str, steps: list[int]) -> KeyError:
 
 def find_runs(logdir: Folder) -> list[str]:
     """The directories at or below `logdir` that hold a take, named as TensorBoard names runs."""
-    found, waiting = [], deque(["."])
-    for _ in range(_MOST_FOLDERS):
-        if not waiting:
-            break
-        run = waiting.popleft()
-        try:
-            children = logdir.folders(run)
-            if "plugins" in children and take_names(logdir / run / STORE):
-                found.append(run)
-        except (OSError, ValueError):
-            continue
-        waiting += (child if run == "." else f"{run}/{child}" for child in children if child != "plugins")
+    found = []
+    for name in islice(logdir.walk(), _MOST_FOLDERS):
+        run, _, last = name.rpartition("/")
+        with suppress(PermissionError, StoreError):
+            if last == "plugins" and take_names(logdir / (run or ".") / STORE):
+                found.append(run or ".")
     return sorted(found)
 
 

@@ -40,6 +40,7 @@ class Plan:
 
     keyframe: bool = False
     census: bool = False
+    light: bool = False  # the census is for histograms alone
     ratios: bool = False  # sample the weights, to compare them with the step before
     free: bool = False  # a fixed cost, which no account pays for
     show_all: bool = False
@@ -60,6 +61,7 @@ class Schedule:
         self.windows = Windows(1)
         self._every_step = options.health == "every_step"
         self._budgeted = options.health == "auto" or options.histogram_every is None  # censuses follow the budget
+        self._light = options.health == "off"
         self._served = self.demand
         self._fresh = True  # the demand is new and has not had a full window yet
         self._wants_census = self._wants_ratios = False
@@ -85,7 +87,7 @@ class Schedule:
         early = update >= self.due_update
         keyframe = update == 0 or (controls.fps > 0 and (early or now >= self._next_keyframe()))
         census = self._wants_census or (early and self._budgeted) or now >= self._next_census()
-        plan = Plan(keyframe, census, self._wants_ratios, early, controls.show_all)
+        plan = Plan(keyframe, census, self._light, self._wants_ratios, early, controls.show_all)
         self._wants_census = self._wants_ratios = False
         if early:
             self.due_update = 1 << update.bit_length() if update < LAST_EARLY_UPDATE else 1 << 62

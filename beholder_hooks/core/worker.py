@@ -191,7 +191,8 @@ class Worker:
             ended=ended,
             slowed=slowed,
             errors=tuple(self._guard.errors),
-            sources=tuple(sorted(self._sources)), remarks=self.remarks,
+            sources=tuple(sorted(self._sources)),
+            remarks=self.remarks,
         )
 
     def _next_take(self, last_step: int, first_step: int) -> None:

@@ -4,7 +4,7 @@ import scipy.stats
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboardX import SummaryWriter
 
-from beholder_hooks import Beholder
+from beholder_hooks import Beholder, read_run
 from beholder_hooks.core import statistics
 from tests.support.torch_jobs import convnet, train
 
@@ -88,3 +88,22 @@ def test_the_figures_of_a_distribution_agree_with_scipy(draw, suggested):
     assert found.kurtosis == pytest.approx(scipy.stats.kurtosis(values))
     assert found.outliers == ((values < low - reach) | (values > high + reach)).sum()
     assert suggested in statistics.suggest(found, "weights/w")
+
+
+def test_between_censuses_a_large_tensor_is_charted_from_a_sample_and_says_so(logdir):
+    from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator as Described
+
+    array = np.random.default_rng(0).normal(3, 2, (1000, 500))
+    with Beholder(logdir, histogram_every=1, overhead=1e-9, strict=True) as beholder:
+        for _ in range(5):
+            beholder.update(arrays=[array])
+    stddev = curve(events(logdir / "beholder"), "histograms/arrays/0/stddev")
+    assert stddev[2] == pytest.approx(array.std()) and stddev[3] == pytest.approx(2, abs=0.1)
+    assert read_run(logdir).health_steps == [0, 1, 2, 4]
+    assert (
+        "sample"
+        in Described(str(logdir / "beholder"))
+        .Reload()
+        .SummaryMetadata("histograms/arrays/0/values")
+        .summary_description
+    )
