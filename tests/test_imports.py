@@ -12,7 +12,8 @@ MAY_IMPORT = {
     "core": {"core"},
     "tf": {"core", "tf"},
     "torch": {"core", "torch"},
-    "plugin": {"core", "plugin"},
+    "plugin": {"core", "events", "plugin"},
+    "events": {"core", "events"},
     "cli": {"core", "cli"},
 }
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from typing import Any, TypeVar
 
 from werkzeug.datastructures import MultiDict
-from werkzeug.exceptions import BadRequest, NotFound
+from werkzeug.exceptions import BadRequest
 
 from beholder_hooks.core import health_files
 from beholder_hooks.core.folder import STORE, Folder
@@ -84,10 +84,11 @@ def parse_query(form: MultiDict[str, str]) -> tuple[list[str], int | None]:
         raise BadRequest(f"step={form['step']!r:.60} is not a whole number") from None
 
 
-def health_pills(run: Folder, names: list[str], step: int | None) -> dict[str, list[dict[str, Any]]]:
+def health_pills(run: Folder, names: list[str], step: int | None) -> dict[str, list[dict[str, Any]]] | None:
+    """None if the run has no health data."""
     takes = [Take(run / STORE, name) for name in take_names(run / STORE)[-1:]]
     if not any(health_files.spans(take.folder) for take in takes):
-        raise NotFound("this run has no health data")
+        return None
     wanted = set(names)
     reply: dict[str, list[dict[str, Any]]] = {}
     for pills in sample(takes[0], wanted).values() if step is None else [takes[0].pills(step, wanted)]:

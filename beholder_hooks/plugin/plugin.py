@@ -5,10 +5,12 @@ from typing import Any
 
 from tensorboard.plugins import base_plugin
 from werkzeug import Request, Response
+from werkzeug.exceptions import NotFound
 
 from beholder_hooks.core import controls
 from beholder_hooks.core.run import Take
 from beholder_hooks.plugin import distribution, health, recordings, web
+from beholder_hooks.plugin.event_logs import EventLogs
 from beholder_hooks.plugin.overview import Overview
 from beholder_hooks.plugin.pictures import Pictures
 from beholder_hooks.plugin.runs import Runs, take_of
@@ -24,6 +26,7 @@ class BeholderPlugin(base_plugin.TBPlugin):
         self._runs = Runs(context.logdir, getattr(context.flags, "logdir_spec", ""))
         self._shelf = shelf = Shelf()
         self._pictures = Pictures()
+        self._events = EventLogs()
         self._viewers = Viewers()
         self._overview = Overview(self._runs, shelf)
         self._screen = Screen(shelf, self._pictures)
@@ -46,6 +49,7 @@ class BeholderPlugin(base_plugin.TBPlugin):
             "/health_pills": web.route("POST", self._health_pills),
             "/health_map": web.route("GET", self._health_map),
             "/histogram": web.route("GET", self._histogram),
+            "/scalars": web.route("GET", self._scalars),
             "/recording": web.route("GET", self._recording),
         }
 
@@ -76,7 +80,16 @@ class BeholderPlugin(base_plugin.TBPlugin):
 
     def _health_pills(self, request: Request) -> Response:
         names, step = health.parse_query(request.form)
-        return web.reply(health.health_pills(self._runs.folder(request.form.get("run", ".")), names, step))
+        run = self._runs.folder(request.form.get("run", "."))
+        old, ours = self._events.debugger_pills(run, dict.fromkeys(names), step), health.health_pills(run, names, step)
+        if old is None and ours is None:
+            raise NotFound("this run has no health data")
+        return web.reply({**(old or {}), **(ours or {})})
+
+    def _scalars(self, request: Request) -> Response:
+        query, take = request.args, self._take(request)
+        run = self._runs.folder(query["run"])
+        return web.reply(self._events.scalars(run, take, query.get("tag"), float(query.get("smoothing", 0.6))))
 
     def _health_map(self, request: Request) -> Response:
         return web.reply(health.health_map(self._take(request), request.args["source"]))

@@ -35,7 +35,9 @@ class Screen:
                 time.sleep(_GLANCE)
         stamp = repr(take.folder.stamp(LIVE))
         sources = {source_of(view.name) for view in views}
-        stored = self._shelf.newest(take, take.steps(), sources) if step is None else self._shelf.keyframe(take, int(step))
+        stored = (
+            self._shelf.newest(take, take.steps(), sources) if step is None else self._shelf.keyframe(take, int(step))
+        )
         live = self._live(take, look) if step is None else []
         shown = list(self._choose(views, stored, live))
         joint = _joint_extent(shown, stored) if look.scaling == "all" else {}

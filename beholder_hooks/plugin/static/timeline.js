@@ -1,5 +1,6 @@
 // Scrubs and plays a run's keyframes. `view.step` is null while the page follows the newest step.
 
+import { Curve } from "./curve.js";
 import { el, fill, setText } from "./dom.js";
 import * as format from "./format.js";
 
@@ -21,7 +22,8 @@ export class Timeline {
       this.seek(this.neighbour(by) ?? app.view.step);
     };
     this.ticks = el("div", { className: "ticks", "aria-hidden": true });
-    this.track = el("div", { className: "track" }, this.ticks, this.slider);
+    this.curve = new Curve(app, (step) => this.seek(nearest(this.steps, step)));
+    this.track = el("div", { className: "track" }, this.curve.node, this.ticks, this.slider);
     this.summary = el("span", { className: "summary" });
     this.node = el("footer", { hidden: true }, this.play, this.track, el("div", {}, this.latest, this.summary));
   }
@@ -70,6 +72,15 @@ export class Timeline {
     this.latest.disabled = view.step === null;
     setText(this.summary, `${format.count(steps.length)} keyframes`);
     const places = [...new Set(steps.map((step) => Math.round((400 * (step - first)) / (last - first || 1)) / 4))];
-    fill(this.ticks, places, () => places.map((place) => el("i", { style: `left: ${place}%` })));
+    const share = (step) => ((100 * (step - first)) / (last - first || 1)).toFixed(1);
+    const marks = (state.findings ?? []).map((finding) => [finding, share(finding.first_step), share(finding.last_step)]);
+    fill(this.ticks, [places, marks], () => [
+      ...places.map((place) => el("i", { style: `left: ${place}%` })),
+      ...marks.map(([{ message, tensor, last_step }, from, to]) => {
+        const onclick = () => this.app.reveal(tensor, { step: nearest(this.steps, last_step) });
+        return el("b", { title: message, style: `left: ${from}%; width: ${to - from}%`, onclick });
+      }),
+    ]);
+    this.curve.update(first, last);
   }
 }

@@ -1,0 +1,104 @@
+// The run's own scalars along the timeline, with its findings marked. A click shows the nearest keyframe.
+
+import { get } from "./api.js";
+import { clamp, el, setOptions, setText, svg } from "./dom.js";
+import * as format from "./format.js";
+import { isVisible } from "./host.js";
+import { Loop } from "./loop.js";
+
+const [WIDTH, HEIGHT] = [1000, 64];
+const REFRESH_MS = 2000;
+const REACH = 6; // pixels within which a click goes to a spike
+
+export class Curve {
+  constructor(app, seek) {
+    this.app = app;
+    this.lines = [];
+    this.tags = el("select", { "aria-label": "Scalar", onchange: () => this.choose(this.tags.value) });
+    this.smoothing = el("input", { type: "range", min: 0, max: 0.99, step: 0.01, value: 0.6 });
+    this.smoothing.oninput = () => this.loop.hurry();
+    this.reading = el("span", { className: "reading" });
+    this.plot = svg("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", role: "img" });
+    this.plot.onpointermove = (event) => this.describe(this.pointAt(event));
+    this.plot.onpointerleave = () => this.describe(null);
+    this.plot.onclick = (event) => seek(this.pointAt(event).step);
+    const bar = el("div", { className: "bar" }, this.tags, el("label", {}, "Smoothing", this.smoothing), this.reading);
+    this.node = el("div", { className: "curve", hidden: true }, bar, this.plot);
+    this.loop = new Loop((signal) => this.fetch(signal), (error) => app.report("scalars", error));
+    this.loop.run();
+  }
+
+  choose(tag) {
+    this.tag = tag;
+    this.loop.hurry();
+  }
+
+  async fetch(signal) {
+    const { run, take } = this.app.state;
+    if (!isVisible() || !take) return 200;
+    this.run = run;
+    const reply = await get("scalars", { run, take, tag: this.tag, smoothing: this.smoothing.value });
+    if (signal.aborted) return 0;
+    this.app.report("scalars", null);
+    [this.lines, this.byTime] = [reply.lines, reply.byTime];
+    this.node.hidden = !reply.tags.length;
+    setOptions(this.tags, reply.tags, reply.tag);
+    this.plot.setAttribute("aria-label", `${reply.tag} against step`);
+    this.draw();
+    return REFRESH_MS;
+  }
+
+  update(first, last) {
+    [this.first, this.last] = [first, last];
+    if (this.run !== undefined && this.run !== this.app.state.run) {
+      this.lines = [];
+      this.loop.hurry();
+    }
+    this.draw();
+  }
+
+  x(step) {
+    return (WIDTH * (step - this.first)) / (this.last - this.first || 1);
+  }
+
+  draw() {
+    if (this.node.hidden || this.first === undefined) return;
+    const inView = (line) => line.values.filter((v, at) => typeof v === "number" && line.steps[at] >= this.first);
+    const values = this.lines.flatMap(inView);
+    this.extent = [Math.min(...values), Math.max(...values)];
+    const [low, high] = this.extent;
+    const y = (value) => HEIGHT - 3 - (HEIGHT - 6) * (high > low ? (value - low) / (high - low) : 0.5);
+    const path = ({ steps }, series) =>
+      series.map((value, at) => {
+        if (typeof value !== "number") return "";
+        const joined = typeof series[at - 1] === "number" && steps[at] >= steps[at - 1];
+        return `${joined ? "L" : "M"}${this.x(steps[at]).toFixed(1)} ${y(value).toFixed(1)}${joined ? "" : "h0"}`;
+      }).join("");
+    const lines = this.lines.flatMap((line, at) =>
+      ["values", "smoothed"].map((kind) => svg("path", { class: `${kind} line${at % 3}`, d: path(line, line[kind]) })),
+    );
+    const { step } = this.app.view;
+    const cursor = step === null ? [] : [svg("path", { class: "cursor", d: `M${this.x(step)} 0V${HEIGHT}` })];
+    this.plot.replaceChildren(...lines, ...cursor);
+    if (!this.plot.matches(":hover")) this.describe(null);
+  }
+
+  /** The highest point within reach of the pointer, or else just the step there. */
+  pointAt({ clientX }) {
+    const box = this.plot.getBoundingClientRect();
+    const perPixel = (this.last - this.first) / box.width;
+    const step = Math.round(this.first + clamp(clientX - box.left, 0, box.width) * perPixel);
+    const points = this.lines.flatMap(({ name, steps, values }) => steps.map((s, at) => ({ name, step: s, value: values[at] })));
+    const height = ({ value }) => (typeof value === "number" ? value : Infinity);
+    const near = points.filter((point) => Math.abs(point.step - step) <= REACH * perPixel);
+    return near.reduce((a, b) => (height(b) > height(a) ? b : a), near[0] ?? { step });
+  }
+
+  describe(point) {
+    const names = this.lines.length > 1 ? ` in ${this.lines.map((line) => line.name).join(" and ")}` : "";
+    const range = this.extent?.every(Number.isFinite) ? this.extent.map((each) => format.number(each)).join(" to ") : "";
+    const about = `${range}${names}${this.byTime ? ", epochs placed by their time" : ""}`;
+    const value = point?.name ? `: ${format.number(point.value, 5)}${names && ` in ${point.name}`}` : "";
+    setText(this.reading, point ? `step ${format.count(point.step)}${value}` : about);
+  }
+}
