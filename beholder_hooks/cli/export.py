@@ -14,6 +14,7 @@ from beholder_hooks.core.controls import Controls
 from beholder_hooks.core.options import Options
 from beholder_hooks.core.run import Run, open_run
 from beholder_hooks.core.section import source_of
+from beholder_hooks.core.timeline import Timeline
 
 _VIDEOS = (".webm", ".mp4", ".gif")
 
@@ -43,7 +44,7 @@ def run(arguments: argparse.Namespace) -> int:
     with tempfile.TemporaryDirectory() as scratch:
         spool = Path(scratch)
         steps: list[int] = []
-        for step, image in _sheets(open_run(arguments.logdir, arguments.take), arguments):
+        for step, image in _sheets(open_run(arguments.logdir, arguments.take, Timeline), arguments):
             image.save(spool / f"{len(steps):06d}.png", compress_level=1)
             steps.append(step)
         pictures = sorted(spool.iterdir())

@@ -8,6 +8,7 @@ from dataclasses import asdict
 from beholder_hooks.cli.terminal import printable
 from beholder_hooks.core.folder import open_logdir
 from beholder_hooks.core.run import require_runs, run_in
+from beholder_hooks.core.timeline import Timeline
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     logdir = open_logdir(arguments.logdir, fenced=True)
-    runs = {name: run_in(logdir / name, None) for name in require_runs(logdir)}
+    runs = {name: run_in(logdir / name, None, Timeline) for name in require_runs(logdir)}
     found = [(name, finding) for name, run in runs.items() for finding in run.findings()]
     if arguments.json:
         print(json.dumps([{"run": name, **asdict(finding)} for name, finding in found], indent=2))

@@ -1,6 +1,7 @@
 """Turns `config.json` and the viewers' leases into one Demand."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from beholder_hooks.core import controls
 from beholder_hooks.core.controls import Controls
@@ -10,14 +11,12 @@ from beholder_hooks.core.guard import Guard
 from beholder_hooks.core.leases import Leases
 from beholder_hooks.core.schedule import Demand
 
-_LEASE_SECONDS = 3.0
-
 
 class Audience:
     def __init__(self, store: Folder, guard: Guard) -> None:
         self._store = store
         self._guard = guard
-        self._leases = Leases(store, _LEASE_SECONDS)
+        self._leases = Leases(store, store.tempo.lease)
         self._controls = Controls()
         self._read: Stamp | None = None
         self._unreadable: Stamp | None = None
@@ -27,7 +26,8 @@ class Audience:
         if stamp != self._read:
             self._load(stamp)
         recorded = self._controls.source_among(sources) if self._controls.recording else None
-        return Demand(self._controls, self._leases.poll(now, take), recorded)
+        settings = replace(self._controls, fps=min(self._controls.fps, self._store.tempo.fps))
+        return Demand(settings, self._leases.poll(now, take), recorded)
 
     def _load(self, stamp: Stamp | None) -> None:
         try:

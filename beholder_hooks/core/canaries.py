@@ -15,6 +15,7 @@ from beholder_hooks.core.backends import GAUGE_VALUES, Pending
 from beholder_hooks.core.catalog import Catalog
 from beholder_hooks.core.census import Census
 from beholder_hooks.core.guard import Guard
+from beholder_hooks.core.reading import Reading
 from beholder_hooks.core.section import source_of
 from beholder_hooks.core.subjects import Tensor
 
@@ -56,6 +57,7 @@ class Canaries:
     def __init__(self, guard: Guard) -> None:
         self.trips: list[Trip] = []
         self.surged = False
+        self.settled = False  # keep the first choice, so that all ranks watch the same tensor
         self.losses: deque[float] = deque(maxlen=1000)
         self.pending: deque[tuple[_Canary, int, Pending]] = deque(maxlen=_MOST_PENDING)
         self._guard = guard
@@ -66,8 +68,17 @@ class Canaries:
         canary = self._canaries["loss"]
         return None if canary.step is None else canary.value
 
+    @property
+    def all_ranks_have_bad_weights(self) -> bool:
+        """A whole weight is the same on every rank, so all of them can act on it at the same step without a word."""
+        canary = self._canaries["weights"]
+        reading = None if isfinite(canary.value) or canary.tensor is None else Reading.of(canary.tensor)
+        return reading is not None and "shard" not in reading.note
+
     def choose(self, census: Census, catalog: Catalog) -> None:
         """The smallest tensor of the earliest layer that learns and has a small one."""
+        if self.settled and self._canaries["weights"].tensor is not None:
+            return
         learning = [m for m in census.of("weights") if m.trainable and m.health.count and not m.health.non_finite]
         reached = [m for m in learning if m.name.replace("weights", "gradients", 1) in census.measures] or learning
         if not reached:

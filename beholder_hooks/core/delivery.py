@@ -11,6 +11,7 @@ from beholder_hooks.core.catalog import Catalog
 from beholder_hooks.core.census import Census
 from beholder_hooks.core.controls import SOURCES
 from beholder_hooks.core.finding import Finding
+from beholder_hooks.core.follower import Follower
 from beholder_hooks.core.guard import Guard
 from beholder_hooks.core.monitor import Monitor
 from beholder_hooks.core.options import Options
@@ -24,10 +25,11 @@ class Delivery:
 
     def __init__(self, options: Options, schedule: Schedule, worker: Worker, guard: Guard) -> None:
         self.last_step: int | None = None
+        self.follower: Follower | None = None  # on ranks other than 0
         self._options, self._schedule, self._worker, self._guard = options, schedule, worker, guard
         self._every = options.histogram_every
         self._typical = budget.Typical()
-        self._pace = histograms.Pace(options)
+        self._pace = histograms.Pace(options, worker.tempo.histogram)
         self._offered: set[str] = set()
         self._keyframed: int | None = None
         self._counted: int | None = None
@@ -48,6 +50,8 @@ class Delivery:
         return Plan(keyframe, census, light, free=True, show_all=controls.show_all)
 
     def deliver(self, capture: Capture, update: int, catalog: Catalog, monitor: Monitor, started: float) -> None:
+        if self.follower is not None:
+            return self._follow(self.follower, capture, update, catalog, monitor)
         step, schedule = capture.step, self._schedule
         census = self._census(capture, update, catalog, monitor)
         whole = None
@@ -72,6 +76,16 @@ class Delivery:
         self._chart(capture, census, monitor)
         schedule.settle()
         monitor.announce(new)
+
+    def _follow(self, follower: Follower, capture: Capture, update: int, catalog: Catalog, monitor: Monitor) -> None:
+        self._schedule.retire()
+        self._every, census = 0, self._census(capture, update, catalog, monitor)
+        if self._options.health != "off":
+            if census is not None:
+                monitor.canaries.choose(census, catalog)
+            monitor.announce(follower.report(monitor.review(census)[0]))
+            monitor.canaries.surged = False
+        self._schedule.settle()
 
     def _census(self, capture: Capture, update: int, catalog: Catalog, monitor: Monitor) -> Census | None:
         if not capture.plan.census:

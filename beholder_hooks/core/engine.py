@@ -11,11 +11,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from beholder_hooks.core import ranks
 from beholder_hooks.core.capture import Capture
 from beholder_hooks.core.catalog import NOTHING, Catalog, Given
 from beholder_hooks.core.controls import SOURCES
 from beholder_hooks.core.delivery import Delivery
-from beholder_hooks.core.folder import Folder
+from beholder_hooks.core.folder import STORE, Folder
+from beholder_hooks.core.follower import Follower
 from beholder_hooks.core.guard import Guard
 from beholder_hooks.core.monitor import Monitor
 from beholder_hooks.core.options import Options
@@ -40,16 +42,19 @@ if hasattr(os, "register_at_fork"):
 
 
 class Engine:
-    def __init__(self, logdir: Folder, subject: Subject, options: Options) -> None:
+    def __init__(self, logdir: Folder, subject: Subject, options: Options, rank: int | None = None) -> None:
+        """`rank` is for an adapter that knows better than the environment does."""
         self.closed = False
         self.subject = subject
         self.guard = Guard(options.strict)
         self._options = options
         self._catalog = Catalog(subject, options)
-        self._schedule = Schedule(options)
+        self._schedule = Schedule(options, logdir.tempo)
         self._worker = Worker(logdir, options, self._schedule, self.guard)
         self._delivery = Delivery(options, self._schedule, self._worker, self.guard)
         self._monitor = Monitor(options, self.guard)
+        self._store, self._given_rank = logdir / STORE, rank
+        self._in_lockstep = False  # the other ranks must stop at the very step at which this one does
         self._checks = options.health != "off"
         self._capture_ahead: Capture | None = None
         self._updates = 0  # in this take
@@ -137,7 +142,9 @@ class Engine:
         try:
             with self.guard("capture a step"):
                 self.subject.disarm()
-                if self._updates:
+                if self._delivery.follower is not None:
+                    self._delivery.follower.close()
+                elif self._updates:
                     self._last_capture()
         finally:
             self.subject.release()
@@ -151,14 +158,17 @@ class Engine:
         with self.guard("use the step", "given to update()"):
             step = int(given)
         if step < self._step and self._updates:
-            self._worker.new_take(step)
+            if self._delivery.follower is None:
+                self._worker.new_take(step)
             self._schedule.restart()
             self._delivery = Delivery(self._options, self._schedule, self._worker, self.guard)
             self._monitor, self._updates = Monitor(self._options, self.guard), 0
         return step
 
     def _affords_canary(self, now: float) -> bool:
-        return self._updates < UNRATIONED_UPDATES or now >= self._schedule.canary_account.solvent_at
+        return (
+            self._updates < UNRATIONED_UPDATES or self._in_lockstep or now >= self._schedule.canary_account.solvent_at
+        )
 
     def _check(self, step: int, arrays: Any, loss: Any) -> bool:
         canaries, subject = self._monitor.canaries, self.subject
@@ -174,7 +184,9 @@ class Engine:
             if arrays is not None:
                 canaries.check("arrays", step, arrays)
             if canaries.pending:
-                canaries.collect()
+                canaries.collect(wait=self._in_lockstep)
+            if self._in_lockstep and canaries.all_ranks_have_bad_weights:
+                self._monitor.should_stop = True
         except Exception as error:
             self.guard.fail("check the", "step", error)
         return canaries.surged or bool(canaries.trips)
@@ -205,8 +217,21 @@ class Engine:
         capture.plan = replace(capture.plan, keyframe=pictures, census=True, light=False, free=True)
         return capture
 
+    def _take_place(self) -> None:
+        rank = ranks.find()
+        if self._given_rank:
+            rank = replace(rank, number=self._given_rank, alone=False)
+        self._monitor.canaries.settled = not rank.alone
+        self._in_lockstep = not rank.alone and self._options.on_finding == "stop"
+        if rank.number:
+            self._delivery.follower = Follower(self._store, rank, self.guard)
+        else:
+            self._worker.job = rank.job
+            self._worker.start()
+
     def _finish(self, step: int) -> None:
-        self._worker.start()
+        if self._updates == 1:  # not earlier: a script may join its process group after it has made its Beholder
+            self._take_place()
         schedule, started, update = self._schedule, _clock(), self._updates - 1
         capture, self._capture_ahead = self._capture_ahead, None
         self.subject.disarm()

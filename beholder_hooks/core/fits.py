@@ -23,9 +23,9 @@ class Fits:
         self.options = Options(**options)
         self._reset()
 
-    def start(self, logdir: str | os.PathLike[str], subject: Subject) -> Engine:
+    def start(self, logdir: str | os.PathLike[str], subject: Subject, rank: int | None = None) -> Engine:
         self.stop()  # an earlier fit may have ended in an exception, of which not every framework tells us
-        self.engine = engine = Engine(open_logdir(logdir), subject, self.options)
+        self.engine = engine = Engine(open_logdir(logdir), subject, self.options, rank)
         self.guard = engine.guard
         self._close = weakref.finalize(self, engine.close)  # also runs at exit
         return engine

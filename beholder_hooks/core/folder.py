@@ -8,9 +8,11 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from beholder_hooks.core import tempo
 from beholder_hooks.core.formats import Pieces, StoreError
 
 STORE = "plugins/beholder"
@@ -25,6 +27,8 @@ class Stamp(NamedTuple):
 
 class Folder:
     """Paths are relative and use `/`. With a `fence`, none may resolve to a place outside it."""
+
+    tempo = tempo.LOCAL
 
     def __init__(self, root: Path, fence: Path | None = None) -> None:
         self.root = root
@@ -47,8 +51,7 @@ class Folder:
     def read(self, path: str, most: int) -> bytes:
         with self.open(path) as file:
             size = os.fstat(file.fileno()).st_size
-            if size > most:
-                raise StoreError(f"{self.root / path} has {size:,} bytes, over the limit of {most:,}")
+            self._check_size(path, size, most)
             return file.read(size)
 
     def write(self, path: str, data: bytes | Pieces) -> None:
@@ -105,7 +108,7 @@ class Folder:
         while waiting:
             name, above = waiting.popleft()
             with suppress(PermissionError, StoreError):
-                real = os.path.realpath(self._path(name)) if links else name
+                real = self._identity(name) if links else name
                 if real not in above:
                     children = [each if name == "." else f"{name}/{each}" for each in self.folders(name, links)]
                     waiting += ((child, (*above, real)) for child in children if not f"/{child}".endswith(f"/{STORE}"))
@@ -122,6 +125,13 @@ class Folder:
         if not nearest.is_dir():
             return f"{nearest} is not a directory"
         return None if os.access(nearest, os.W_OK) else f"{nearest} is not writable"
+
+    def _check_size(self, path: str, size: int, most: int) -> None:
+        if size > most:
+            raise StoreError(f"{self}/{path} is over the limit of {most:,} bytes")
+
+    def _identity(self, path: str) -> str:
+        return os.path.realpath(self._path(path))
 
     def _entries(self, path: str) -> Iterator[os.DirEntry[str]]:
         with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self._path(path)) as entries:
@@ -164,13 +174,13 @@ def _stamp(status: os.stat_result) -> Stamp:
     return Stamp(status.st_size, f"{status.st_mtime_ns}-{status.st_ino}")
 
 
-def open_logdir(logdir: str | os.PathLike[str], *, fenced: bool = False) -> Folder:
-    """Touches no file unless `fenced`, which readers ask for."""
+def open_logdir(logdir: str | os.PathLike[str], *, fenced: bool = False, cached: bool = False) -> Folder:
+    """Touches no file unless `fenced`, which readers ask for. A `cached` remote store may be seconds behind."""
     if not isinstance(logdir, str | os.PathLike) or not isinstance(text := os.fspath(logdir), str):
         raise TypeError(f"logdir is a {type(logdir).__name__}, not a string or path")
     if not text or "\0" in text:
         raise ValueError(f"logdir={text!r} is not a directory's name")
-    if "://" in text:
-        raise ValueError(f"logdir={text!r} is a URL; give a local directory")
+    if "://" in (text := text.removeprefix("file://")):
+        return import_module("beholder_hooks.core.remote").RemoteFolder.at(text, cached)
     root = Path(text).expanduser().absolute()  # the script may change its working directory later
     return Folder(root, Path(os.path.realpath(root)) if fenced else None)

@@ -24,7 +24,6 @@ RUN = "beholder"
 BUCKETS = 30
 SHARE = 0.2  # of `history_mb`
 _BYTES_FOR_A_TENSOR = 900
-_SECONDS = 5.0
 _LONGEST_RUN = 1e7  # updates
 
 
@@ -40,7 +39,8 @@ class Update:
 class Pace:
     """Event files cannot be thinned afterwards, so the gaps grow with the run, just fast enough to fit their share."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, seconds: float) -> None:
+        self._seconds = seconds
         self._room = self._allowance = SHARE * options.history_bytes
         self._next_update = self._next_time = 0.0
 
@@ -50,7 +50,7 @@ class Pace:
             return False
         self._room -= size
         self._next_update = census.update * (1 + log(_LONGEST_RUN) * size / self._allowance)
-        self._next_time = now + _SECONDS
+        self._next_time = now + self._seconds
         return True
 
 

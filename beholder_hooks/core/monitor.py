@@ -45,5 +45,5 @@ class Monitor:
             if callable(self._on_finding):
                 with self._guard("call", "on_finding"):
                     self._on_finding(finding)
-            elif self._on_finding == "stop" and finding.kind == "non_finite":
+            elif self._on_finding == "stop" and finding.kind == "non_finite" and not self.canaries.settled:
                 self.should_stop = True

@@ -7,23 +7,25 @@ import secrets
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 
 from beholder_hooks.core import encode, render, sheet
 from beholder_hooks.core.controls import Controls
-from beholder_hooks.core.folder import Folder
+from beholder_hooks.core.folder import Folder, open_logdir
 from beholder_hooks.core.guard import Guard
+from beholder_hooks.core.remote import RemoteFolder
 from beholder_hooks.core.section import Section
 
 FOLDER = "recordings"
-_ENCODE_WAIT = 15.0
+ENCODE_WAIT = 15.0
 
 
 class Recorder:
     def __init__(self, store: Folder, guard: Guard) -> None:
-        self._folder = store / FOLDER
+        self._destination = self._folder = store / FOLDER
         self._guard = guard
         self._name: str | None = None
         self._shapes: object = None
@@ -31,6 +33,8 @@ class Recorder:
         self._encoders: list[tuple[str, subprocess.Popen[str]]] = []
 
     def add(self, step: int, sections: Sequence[Section], controls: Controls, total: int) -> None:
+        if isinstance(self._folder, RemoteFolder):  # FFmpeg needs files, and an upload for each frame would be dear
+            self._folder = open_logdir(tempfile.mkdtemp(prefix="beholder-"))
         shapes = [(section.name, section.shape) for section in sections]
         if shapes != self._shapes or not (self._folder / str(self._name)).exists():
             self.stop()
@@ -43,10 +47,8 @@ class Recorder:
 
     def stop(self) -> None:
         name, self._name = self._name, None
-        if name is None or not shutil.which("ffmpeg"):
-            return
         with self._guard("encode a recording", defer=True):
-            if (self._folder / name).exists():
+            if name is not None and shutil.which("ffmpeg") and (self._folder / name).exists():
                 self._start_encoder(name)
 
     def tend(self, recording: bool) -> None:
@@ -61,14 +63,25 @@ class Recorder:
                     if encoder.returncode:
                         why = OSError(f"{encoder.stderr.read().strip()}; its frames are in {self._folder / name}")
                         self._guard.fail("encode a recording", "", why, defer=True)
+        if self._folder is not self._destination and self._name is None and not self._encoders:
+            self._upload()
 
     def wait(self) -> None:
         """For a bounded time; an encoder that needs longer goes on without us."""
-        deadline = time.monotonic() + _ENCODE_WAIT
+        deadline = time.monotonic() + ENCODE_WAIT
         for _, encoder in self._encoders:
             with suppress(subprocess.TimeoutExpired):
                 encoder.wait(max(deadline - time.monotonic(), 0))
         self.tend(recording=False)
+
+    def _upload(self) -> None:
+        """The spool stays until all of it has arrived."""
+        for directory in self._folder.walk():
+            for path in (f"{directory}/{name}" for name in self._folder.files(directory)):
+                self._destination.write(path, self._folder.read(path, sys.maxsize))
+                self._folder.remove(path)
+        shutil.rmtree(str(self._folder), ignore_errors=True)
+        self._folder = self._destination
 
     def _start_encoder(self, name: str) -> None:
         if len(self._encoders) >= 4:  # a frame whose shape changes at every step must not flood the machine

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from itertools import islice
 
-from beholder_hooks.core import finding, frame_files, health_files, status
+from beholder_hooks.core import finding, frame_files, health_files, ranks, status
 from beholder_hooks.core.finding import Finding
 from beholder_hooks.core.folder import STORE, Folder, open_logdir
 from beholder_hooks.core.formats import MOST_JSON_BYTES, MOST_NPZ_BYTES, StoreError
@@ -20,6 +20,7 @@ from beholder_hooks.core.store import take_names
 _KEYFRAME = re.compile(r"(0|-?[1-9]\d{0,18})\.npz")
 _MOST_FOLDERS = 20_000
 _ATTEMPTS = 20
+_MOST_RANKS = 256
 
 
 class Take:
@@ -38,9 +39,17 @@ class Take:
     def steps(self) -> list[int]:
         return sorted(int(match[1]) for name in self.folder.names("frames") if (match := _KEYFRAME.fullmatch(name)))
 
+    def holder(self, step: int) -> "Take":
+        """The take whose files hold this step."""
+        return self
+
     def findings(self) -> list[Finding]:
+        reports = [f"ranks/{name}" for name in sorted(self.folder.names("ranks"))[:_MOST_RANKS]]
+        return ranks.merged(self._findings(finding.PATH), [each for path in reports for each in self._findings(path)])
+
+    def _findings(self, path: str) -> list[Finding]:
         try:
-            return finding.parse(self.folder.read(finding.PATH, MOST_JSON_BYTES), f"{self.folder}/{finding.PATH}")
+            return finding.parse(self.folder.read(path, MOST_JSON_BYTES), f"{self.folder}/{path}")
         except FileNotFoundError:
             return []
 
@@ -74,7 +83,7 @@ class Run:
     def frame(self, step: int) -> Frame:
         """The sections of one of `steps`, by name."""
         try:
-            return Frame(*self._take.sections(f"frames/{int(step)}.npz"))
+            return Frame(*self._take.holder(step).sections(f"frames/{int(step)}.npz"))
         except FileNotFoundError:
             raise _missing(step, "keyframe", self.steps) from None
 
@@ -129,7 +138,7 @@ def read_run(logdir: str | os.PathLike[str]) -> Run:
     return open_run(logdir, None)
 
 
-def open_run(logdir: str | os.PathLike[str], take: str | None) -> Run:
+def open_run(logdir: str | os.PathLike[str], take: str | None, kind: type[Take] = Take) -> Run:
     """If the only run lies further down, as under Lightning's `version_0`, that one is meant."""
     folder = open_logdir(logdir, fenced=True)
     if not take_names(folder / STORE):
@@ -139,11 +148,11 @@ def open_run(logdir: str | os.PathLike[str], take: str | None) -> Run:
                 f"{folder} is not a run itself; name one of the runs below it: {', '.join(runs[:10])}"
             )
         folder /= runs[0]
-    return run_in(folder, take)
+    return run_in(folder, take, kind)
 
 
-def run_in(folder: Folder, take: str | None) -> Run:
+def run_in(folder: Folder, take: str | None, kind: type[Take] = Take) -> Run:
     names = take_names(folder / STORE)
     if take is not None and take not in names:
         raise FileNotFoundError(f"{folder} has no take {take!r}; its newest are {', '.join(names[-5:])}")
-    return Run(Take(folder / STORE, take or names[-1]))
+    return Run(kind(folder / STORE, take or names[-1]))

@@ -9,12 +9,13 @@ from beholder_hooks.core.controls import Controls
 from beholder_hooks.core.leases import View
 from beholder_hooks.core.options import Options
 from beholder_hooks.core.section import source_of
+from beholder_hooks.core.tempo import LOCAL, Tempo
 from beholder_hooks.core.variance import Windows, window_length
 
 LAST_EARLY_UPDATE = 256
 UNRATIONED_UPDATES = 1024  # after these, a canary that is dear next to a very short step skips some steps
-_KEYFRAME_SECONDS = 1.0
 _CENSUS_SECONDS = 0.25
+_NEVER = 1 << 62
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,8 @@ class Plan:
 class Schedule:
     """The worker sets `demand` and pays into the accounts; everything else belongs to the training thread."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, tempo: Tempo = LOCAL) -> None:
+        self._tempo = tempo
         self.demand = Demand()
         self.due_at = 0.0  # nothing is due before this time...
         self.due_update = 0  # ...and this update of the take
@@ -78,6 +80,11 @@ class Schedule:
         self._wants_ratios |= ratios
         self.due_at = 0.0
 
+    def retire(self) -> None:
+        """For a rank that stores nothing: from now on only a canary calls for a census."""
+        self.demand, self.due_update = Demand(Controls(fps=0)), _NEVER
+        self._every_step = self._budgeted = False
+
     def restart(self) -> None:
         self.due_update, self.due_at = 0, 0.0
         self.windows.clear()
@@ -90,9 +97,9 @@ class Schedule:
         plan = Plan(keyframe, census, self._light, self._wants_ratios, early, controls.show_all)
         self._wants_census = self._wants_ratios = False
         if early:
-            self.due_update = 1 << update.bit_length() if update < LAST_EARLY_UPDATE else 1 << 62
+            self.due_update = 1 << update.bit_length() if update < LAST_EARLY_UPDATE else _NEVER
         if keyframe:
-            self._keyframe_at = now + _KEYFRAME_SECONDS
+            self._keyframe_at = now + self._tempo.keyframe
         if census:
             self._census_at = now + _CENSUS_SECONDS
         return plan

@@ -11,6 +11,8 @@ PATH = "status.json"
 @dataclass(frozen=True)
 class Status:
     rank: int = 0
+    job: str = ""  # lets the other ranks of this job find the take
+    continues: str = ""  # the take from which this one resumed
     heartbeat: int = 0
     first_step: int = 0
     step: int = 0

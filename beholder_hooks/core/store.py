@@ -11,6 +11,7 @@ from beholder_hooks.core import finding, frame_files, status
 from beholder_hooks.core.census import Census
 from beholder_hooks.core.finding import Finding
 from beholder_hooks.core.folder import Folder
+from beholder_hooks.core.formats import MOST_JSON_BYTES, StoreError
 from beholder_hooks.core.health_files import COLUMNS, Chunk, Span
 from beholder_hooks.core.history import History
 from beholder_hooks.core.section import Section
@@ -20,6 +21,7 @@ LIVE = "live.npz"
 TAKE_NAME = re.compile(r"(\d{8}T\d{6}\.\d{6}Z)-[0-9a-f]{6}")
 _TIME = "%Y%m%dT%H%M%S.%fZ"
 _CHUNK_BYTES, _ROW_BYTES = 256_000, 8 * COLUMNS
+_MOST_RESUMED, _BEATS_TO_TELL = 20, 3
 _SMALL_FILES = 10_000  # bytes set aside for the status and the like
 
 
@@ -28,20 +30,41 @@ def take_names(store: Folder) -> list[str]:
     return [name for name in store.folders("takes") if TAKE_NAME.fullmatch(name)]
 
 
-def _new_name(store: Folder) -> str:
+def _new_name(earlier: list[str]) -> str:
     moment = datetime.now(timezone.utc).replace(tzinfo=None)
-    with suppress(OSError, ValueError, OverflowError):
+    with suppress(ValueError, OverflowError):
         # The newest take sorts last even if this host's clock is behind.
-        for name in take_names(store)[-1:]:
+        for name in earlier[-1:]:
             moment = max(moment, datetime.strptime(name.partition("-")[0], _TIME) + timedelta(microseconds=1))
     return f"{moment.strftime(_TIME)}-{secrets.token_hex(3)}"
 
 
+def _status_of(store: Folder, name: str) -> Status:
+    path = f"takes/{name}/{status.PATH}"
+    return Status.parse(store.read(path, MOST_JSON_BYTES), path)
+
+
+def _resumed_from(store: Folder, earlier: list[str], first_step: int) -> tuple[str, Status] | None:
+    """The newest take that began at an earlier step. Frameworks begin a fresh run at 0 or 1."""
+    for name in earlier[:-_MOST_RESUMED:-1] if first_step > 1 else ():
+        with suppress(OSError, StoreError):
+            if (before := _status_of(store, name)).first_step < first_step:
+                return name, before
+    return None
+
+
 class TakeWriter:
-    def __init__(self, store: Folder, history: History, first_step: int) -> None:
-        self.name = _new_name(store)
+    def __init__(self, store: Folder, history: History, first_step: int, job: str) -> None:
+        earlier: list[str] = []
+        with suppress(OSError):
+            earlier = take_names(store)
+        self.name = _new_name(earlier)
+        self._before = _resumed_from(store, earlier, first_step)
         self.folder = store / f"takes/{self.name}"
-        self.status = Status(first_step=first_step, step=first_step)
+        self.status = Status(
+            job=job, continues=self._before[0] if self._before else "", first_step=first_step, step=first_step
+        )
+        self._store = store
         self.other_bytes = 0  # outside the take, but under its cap
         self._history = history
         self._reel = history.start(self.folder)
@@ -51,6 +74,10 @@ class TakeWriter:
         self._findings: Sequence[Finding] | None = None  # those yet to be written
 
     def beat(self, **changes: object) -> None:
+        if self._before and not self._before[1].ended and self.status.heartbeat == _BEATS_TO_TELL:
+            with suppress(OSError, StoreError):
+                if _status_of(self._store, self._before[0]).heartbeat != self._before[1].heartbeat:
+                    changes["continues"] = ""  # it is still running: another job, not our past
         self.status = replace(self.status, heartbeat=self.status.heartbeat + 1, **changes)  # type: ignore[arg-type]
         self.folder.write(status.PATH, self.status.dump())
 

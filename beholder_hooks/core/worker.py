@@ -17,13 +17,12 @@ from beholder_hooks.core.guard import Guard
 from beholder_hooks.core.histograms import EventFile, Update
 from beholder_hooks.core.history import History
 from beholder_hooks.core.options import Options
-from beholder_hooks.core.recording import Recorder
+from beholder_hooks.core.recording import ENCODE_WAIT, Recorder
 from beholder_hooks.core.schedule import Demand, Schedule
 from beholder_hooks.core.section import Section, source_of
 from beholder_hooks.core.store import TakeWriter
 from beholder_hooks.core.variance import Window
 
-_POLL_WATCHED, _POLL_UNWATCHED, _HEARTBEAT, _FLUSH = 0.15, 0.4, 1.0, 2.0  # seconds
 _FIRST_POLL_WAIT, _CLOSE_WAIT = 0.1, 10.0
 _MOST_QUEUED_BYTES = 48_000_000
 _STALL_SECONDS = 5.0
@@ -43,6 +42,9 @@ class Worker:
 
     def __init__(self, logdir: Folder, options: Options, schedule: Schedule, guard: Guard) -> None:
         self.step = 0
+        self.job = ""
+        self.tempo = logdir.tempo
+        self._polled_at = 0.0
         self.remarks: tuple[str, ...] = ()
         self._events = None if options.histogram_every == 0 else EventFile(logdir)
         self._events_count = options.histogram_every is None  # an interval that the user fixed is not capped
@@ -58,7 +60,7 @@ class Worker:
         self._bytes_in = self._bytes_out = 0  # two counters, so that each has one writer
         self._live: deque[LiveFrame] = deque(maxlen=1)  # the newest frame pushes out the one before
         self._typical = budget.Typical()
-        self._closing = False
+        self._closing = self._ended = False
         self._take: TakeWriter
         self._sources: set[str] = set()
         self._poll_at = self._beat_at = self._flush_at = 0.0
@@ -75,6 +77,8 @@ class Worker:
         self._submit(partial(self._next_take, self.step, first_step), 0)
 
     def show(self, frame: LiveFrame) -> None:
+        if time.monotonic() - self._polled_at > self.tempo.lease + _CLOSE_WAIT:
+            self._schedule.ask(Demand(frame.demand.controls))  # the store is out of reach, so nobody can be watching
         self._live.append(frame)
         self._wake.set()
 
@@ -104,10 +108,10 @@ class Worker:
         self._wake.set()
         if self._thread is not None and self._thread.is_alive() and self._thread is not threading.current_thread():
             self._thread.join(_CLOSE_WAIT)
-            if self._thread.is_alive():
+            if self._ended:  # only a recording is left to finish
+                self._thread.join(ENCODE_WAIT + 5)
+            elif self._thread.is_alive():
                 self._guard.warn(_WRITING, f"gave up waiting for {self._store} after {_CLOSE_WAIT:.0f} seconds")
-            else:
-                self._recorder.wait()
 
     def _submit(self, job: Callable[[], None], size: int) -> None:
         queued = self._bytes_in - self._bytes_out
@@ -119,7 +123,7 @@ class Worker:
         self._wake.set()
 
     def _run(self, first_step: int) -> None:
-        self._take = TakeWriter(self._store, self._history, first_step)
+        self._take = TakeWriter(self._store, self._history, first_step, self.job)
         while True:
             closing = self._closing
             self._wake.clear()
@@ -131,13 +135,16 @@ class Worker:
                 job, size = self._jobs.popleft()
                 self._attempt(job)
                 self._bytes_out += size
+                self._attempt(self._beat)  # a slow store must not make a busy trainer look dead
             if closing:
                 break
             self._attempt(self._flush)
             if not self._closing:
-                self._wake.wait(max(self._poll_at - time.monotonic(), 0.001))
+                self._wake.wait(max(min(self._poll_at, self._beat_at) - time.monotonic(), 0.001))
         self._recorder.stop()
         self._end_take(self.step)
+        self._ended = True
+        self._attempt(self._recorder.wait)
 
     def _end_take(self, last_step: int) -> None:
         self._attempt(self._take.flush)
@@ -150,7 +157,7 @@ class Worker:
     def _flush(self) -> None:
         now = time.monotonic()
         if now >= self._flush_at:
-            self._flush_at = now + _FLUSH
+            self._flush_at = now + self.tempo.flush
             self._take.flush()
 
     def _for_census(self, job: Callable[[], None], charged: bool) -> None:
@@ -168,8 +175,11 @@ class Worker:
     def _poll(self) -> None:
         now = time.monotonic()
         if now >= self._poll_at:
-            self._poll_at = now + (_POLL_WATCHED if self._schedule.demand.views else _POLL_UNWATCHED)
+            self._poll_at = now + (
+                self.tempo.poll_watched if self._schedule.demand.views else self.tempo.poll_unwatched
+            )
             demand = self._audience.poll(now, self._take.name, self._sources)
+            self._polled_at = time.monotonic()
             self._schedule.ask(demand)
             self._recorder.tend(demand.controls.recording)
 
@@ -177,7 +187,7 @@ class Worker:
         now = time.monotonic()
         if now < self._beat_at:
             return
-        self._beat_at = now + _HEARTBEAT
+        self._beat_at = now + self.tempo.heartbeat
         idle = now - self._moved_at
         if self.step != self._take.status.step:
             self._moved_at, self._slowest, idle = now, max(idle, self._slowest * 0.9), 0.0
@@ -197,7 +207,7 @@ class Worker:
 
     def _next_take(self, last_step: int, first_step: int) -> None:
         self._end_take(last_step)
-        self._take = TakeWriter(self._store, self._history, first_step)
+        self._take = TakeWriter(self._store, self._history, first_step, self.job)
         self._report(first_step)
 
     def _write_live(self) -> None:

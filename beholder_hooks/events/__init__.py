@@ -1,1 +1,1 @@
-"""Reads TensorBoard event files, with no framework. It imports nothing from the rest but `core.folder`."""
+"""Reads TensorBoard event files, with no framework."""

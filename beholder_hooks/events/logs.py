@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from beholder_hooks.core.folder import Folder, open_logdir
+from beholder_hooks.core.formats import StoreError
 from beholder_hooks.events import records
 from beholder_hooks.events.records import Batch, Wanted
 
@@ -87,7 +88,7 @@ class Follower:
                         if batch.damage:
                             self._report(f"{self.folder}/{name} is read up to offset {batch.end}, where {batch.damage}")
                         yield name, file.number << _FILE_BITS, batch
-            except (PermissionError, FileNotFoundError) as error:
+            except (PermissionError, FileNotFoundError, StoreError) as error:
                 self._report(f"{self.folder}/{name} cannot be read past offset {file.offset}: {error}")
 
 

@@ -13,6 +13,7 @@ from beholder_hooks.core.health_files import Pill, Span
 from beholder_hooks.core.run import Take
 from beholder_hooks.core.section import source_of
 from beholder_hooks.core.store import take_names
+from beholder_hooks.core.timeline import Timeline
 
 Item = TypeVar("Item")
 _SAMPLE_STEPS, _SAMPLE_CHUNKS = 100, 32
@@ -86,7 +87,7 @@ def parse_query(form: MultiDict[str, str]) -> tuple[list[str], int | None]:
 
 def health_pills(run: Folder, names: list[str], step: int | None) -> dict[str, list[dict[str, Any]]] | None:
     """None if the run has no health data."""
-    takes = [Take(run / STORE, name) for name in take_names(run / STORE)[-1:]]
+    takes = [Timeline(run / STORE, name) for name in take_names(run / STORE)[-1:]]
     if not any(health_files.spans(take.folder) for take in takes):
         return None
     wanted = set(names)

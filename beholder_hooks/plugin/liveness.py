@@ -2,22 +2,20 @@
 
 from beholder_hooks.core.status import Status
 
-_SILENT_SECONDS = 5.0
-
 
 class Liveness:
     def __init__(self) -> None:
         self._heard: dict[str, tuple[int, float, float, bool]] = {}
 
-    def state(self, take: str, status: Status, now: float) -> str:
+    def state(self, take: str, status: Status, now: float, silence: float) -> str:
         """One of ended, stopped, stalled, live and, until we have watched for long enough, checking."""
         if status.ended:
             return "ended"
         heartbeat, since, looked, beating = self._heard.get(take, (status.heartbeat, now, now, False))
         if status.heartbeat != heartbeat:
             # After a long time without looking, a change says nothing about the present.
-            since, beating = now, now - looked < _SILENT_SECONDS
+            since, beating = now, now - looked < silence
         self._heard[take] = status.heartbeat, since, now, beating
-        if now - since > _SILENT_SECONDS:
+        if now - since > silence:
             return "stopped"
         return "checking" if not beating else "stalled" if status.stalled else "live"

@@ -1,22 +1,25 @@
 """Everything that the page shows around the pictures."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from beholder_hooks.core import controls, render, sampling
 from beholder_hooks.core.controls import Controls
 from beholder_hooks.core.folder import Folder
 from beholder_hooks.core.formats import StoreError
+from beholder_hooks.core.health_files import Pill
 from beholder_hooks.core.run import Take
 from beholder_hooks.core.section import Section, source_of
 from beholder_hooks.core.store import take_names
+from beholder_hooks.core.timeline import Timeline
 from beholder_hooks.plugin import health, recordings
 from beholder_hooks.plugin.liveness import Liveness
 from beholder_hooks.plugin.runs import Runs
 from beholder_hooks.plugin.shelf import Shelf
 
+Item = TypeVar("Item")
 _LOOK = ("source", "colormap", "scaling")
 
 
@@ -42,7 +45,7 @@ class Overview:
         takes = take_names(store)
         if not takes:
             return {"runs": []}
-        take = Take(store, take_name if take_name in takes else takes[-1])
+        take = Timeline(store, take_name if take_name in takes else takes[-1])
         shared, problems = self._controls(store)
         settings = replace(shared, **controls.parse({key: look[key] for key in _LOOK if key in look})[0])
         described: dict[str, Any] = {
@@ -74,22 +77,31 @@ class Overview:
         sections = self._shelf.newest(take, steps, status.sources)
         offered = {source_of(section.name) for section in sections}
         source = settings.source_among(offered)
+        pills = _or_report(lambda: health.latest(take, step), dict[str, Pill](), problems)
         if step is not None:
             sections = [each for each in self._shelf.keyframe(take, step) if source_of(each.name) == source] or sections
         return {
-            "state": self._liveness.state(str(take.folder), status, time.monotonic()),
+            "state": self._liveness.state(str(take.folder), status, time.monotonic(), take.folder.tempo.silence),
             "step": max([status.step, *steps[-1:]]),
             "slowed": status.slowed,
+            "mostFps": min(take.folder.tempo.fps, 60),
             "steps": steps,
             "remarks": status.remarks,
-            "findings": [asdict(finding) for finding in take.findings()],
-            "health": {
-                n: health.describe(pill) for n, pill in health.latest(take, step).items() if source_of(n) == source
-            },
+            "findings": [asdict(finding) for finding in _or_report(take.findings, [], problems)],
+            "health": {name: health.describe(pill) for name, pill in pills.items() if source_of(name) == source},
             "sources": [each for each in controls.SOURCES if each in offered],
             "source": source,
             "sections": [_entry(section) for section in sections if source_of(section.name) == source],
         }
+
+
+def _or_report(read: Callable[[], Item], otherwise: Item, problems: list[str]) -> Item:
+    """One damaged file must not hide the pictures."""
+    try:
+        return read()
+    except StoreError as error:
+        problems.append(str(error))
+        return otherwise
 
 
 def _palettes(settings: Controls) -> dict[str, str]:

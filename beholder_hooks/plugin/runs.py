@@ -6,8 +6,10 @@ import time
 from werkzeug.exceptions import BadRequest, NotFound
 
 from beholder_hooks.core.folder import STORE, Folder, open_logdir
+from beholder_hooks.core.formats import StoreError
 from beholder_hooks.core.run import Take, find_runs
 from beholder_hooks.core.store import TAKE_NAME
+from beholder_hooks.core.timeline import Timeline
 
 
 class Runs:
@@ -23,7 +25,8 @@ class Runs:
         if started >= self._search_at:
             roots = self._roots()
             self._names = [f"{label}/{run}" if label else run for label, root in roots for run in find_runs(root)]
-            self._search_at = time.monotonic() + 0.5 + 20 * (time.monotonic() - started)
+            pause = max((root.tempo.search for _, root in roots), default=1)
+            self._search_at = time.monotonic() + pause + 20 * (time.monotonic() - started)
         return self._names
 
     def folder(self, run: object) -> Folder:
@@ -32,8 +35,11 @@ class Runs:
         for label, root in self._roots():
             if not label or run == label or run.startswith(f"{label}/"):
                 folder = root / (run.removeprefix(label).lstrip("/") or ".")
-                if folder.exists():
-                    return folder
+                try:
+                    if folder.exists():
+                        return folder
+                except StoreError as error:
+                    raise BadRequest(str(error)) from None
         raise NotFound(f"there is no run {run!r:.100}")
 
     def store(self, run: object) -> Folder:
@@ -42,7 +48,7 @@ class Runs:
     def _roots(self) -> list[tuple[str, Folder]]:
         # Not in the constructor: a bad directory must not stop TensorBoard from starting.
         if self._opened is None:
-            self._opened = [(label, open_logdir(path, fenced=True)) for label, path in self._places]
+            self._opened = [(label, open_logdir(path, fenced=True, cached=True)) for label, path in self._places]
         return self._opened
 
 
@@ -55,4 +61,4 @@ def _split(part: str) -> tuple[str, str]:
 def take_of(store: Folder, name: object) -> Take:
     if not isinstance(name, str) or not TAKE_NAME.fullmatch(name):
         raise BadRequest(f"take={name!r:.100} is not the name of a take")
-    return Take(store, name)
+    return Timeline(store, name)

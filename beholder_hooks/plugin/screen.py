@@ -10,6 +10,7 @@ from beholder_hooks.core.controls import Controls
 from beholder_hooks.core.folder import Folder
 from beholder_hooks.core.leases import View
 from beholder_hooks.core.run import Take
+from beholder_hooks.core.sampling import IMAGE
 from beholder_hooks.core.section import Section, source_of
 from beholder_hooks.core.store import LIVE
 from beholder_hooks.plugin.pictures import Pictures
@@ -58,7 +59,7 @@ class Screen:
             section, keyframe = exact.get(view), keyframes.get(view.name)
             # Only the trainer can make a variance or a true close-up, so these stay even when a keyframe is newer.
             if section and (not keyframe or keyframe.step <= section.step or section.mode != "current" or view.region):
-                yield section
+                yield section if section.sample.size <= IMAGE.values else self._shelf.narrowed(section, view.region)
             elif keyframe:
                 yield self._shelf.narrowed(keyframe, view.region)
 

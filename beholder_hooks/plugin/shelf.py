@@ -31,7 +31,7 @@ class Shelf:
         return known[1]
 
     def keyframe(self, take: Take, step: int) -> list[Section]:
-        return self.sections(take, f"frames/{step}.npz")
+        return self.sections(take.holder(step), f"frames/{step}.npz")
 
     def narrowed(self, section: Section, region: Region | None) -> Section:
         """A stored section as a tab asks for it. The same object again, so that its picture keeps its id."""

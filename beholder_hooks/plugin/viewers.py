@@ -16,11 +16,18 @@ class Viewers:
     def __init__(self) -> None:
         self._counter = itertools.count()
         self._swept: dict[str, tuple[float, dict[str, Stamp]]] = {}
+        self._written: dict[str, tuple[object, float]] = {}
         self._lock = threading.Lock()
 
     def renew(self, store: Folder, viewer: str, take: str, sections: Any) -> None:
         """No sections ends the lease."""
         views = leases.parse_views(sections)
+        wanted, now = (str(store), take, views), time.monotonic()
+        before, when = self._written.pop(viewer, (None, now))
+        self._written[viewer] = wanted, when
+        if wanted == before and now - when < store.tempo.renew:
+            return
+        self._written[viewer] = wanted, now
         if views and take_of(store, take).folder.exists():
             leases.renew(store, viewer, next(self._counter), take, views)
         else:
@@ -32,6 +39,7 @@ class Viewers:
         now = time.monotonic()
         when, before = self._swept.get(str(store), (now - _SWEEP_SECONDS, {}))
         if now - when >= _SWEEP_SECONDS:
+            self._written.clear()
             files = store.files("viewers")
             for name, _ in files.items() & before.items():
                 store.remove(f"viewers/{name}")

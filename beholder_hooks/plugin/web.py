@@ -38,7 +38,7 @@ def route(method: str, handler: Callable[[Request], Response]) -> Any:
             return reply({"error": f"the request lacks {error}"}, 400)
         except (TypeError, ValueError, OverflowError, RecursionError) as error:
             return reply({"error": str(error)}, 400)
-        except OSError as error:
+        except (OSError, ImportError) as error:
             return reply({"error": str(error)}, 404 if isinstance(error, FileNotFoundError) else 503)
 
     return app

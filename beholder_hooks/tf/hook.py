@@ -1,6 +1,7 @@
 """The MonitoredSession hook."""
 
 import os
+import traceback
 from collections.abc import Iterator
 from time import perf_counter
 from typing import Any
@@ -53,7 +54,7 @@ class BeholderHook(tf.compat.v1.train.SessionRunHook):
     def after_create_session(self, session: Any, coord: Any) -> None:
         with self._fits.guard("start"):
             self._subject, self._step = _HookedSession(session, self._slicers, self._extras), None
-            self._fits.start(self._logdir, self._subject)
+            self._fits.start(self._logdir, self._subject, _worker_rank(self._extras))
 
     def before_run(self, run_context: Any) -> Any:
         engine, extras = self._fits.engine, self._extras
@@ -100,6 +101,15 @@ class BeholderHook(tf.compat.v1.train.SessionRunHook):
                 if step != self._step:
                     self._fits.engine.step(step)
         self._fits.stop()
+
+
+def _worker_rank(extras: Extras | None) -> int | None:
+    """None for the chief. A hook is not told which it serves, but the session's creator is up the stack."""
+    frames = (frame for frame, _ in traceback.walk_stack(None) if frame.f_code.co_name == "create_session")
+    creators = (getattr(frame.f_locals.get("self"), "_session_creator", None) for frame in frames)
+    if not any(isinstance(creator, tf.compat.v1.train.WorkerSessionCreator) for creator in creators):
+        return None
+    return (extras and tf.DeviceSpec.from_string(extras.loss.device).task) or 1
 
 
 class _HookedSession(Session):

@@ -31,9 +31,7 @@ class TorchBackend(Backend):
     """Never call `.numpy()` on a user's tensor: it aliases the live values, and freezes the size of their storage."""
 
     def prepare(self, array: Any) -> Any:
-        array = array.detach()
-        if type(array) is not torch.Tensor and hasattr(array, "to_local"):
-            return array.to_local()  # any other operation on a DTensor may be a collective
+        array = getattr(array, "_local_tensor", array).detach()  # an operation on a DTensor may be a collective
         return array.dequantize() if array.is_quantized else array
 
     def dtype(self, array: Any) -> str:

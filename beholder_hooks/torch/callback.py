@@ -45,9 +45,8 @@ class BeholderCallback(*_callback_classes()):  # type: ignore[misc]
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         with self._fits.guard("start"):
-            if trainer.is_global_zero:
-                scaling = Scaling(getattr(trainer.precision_plugin, "scaler", None))
-                self._fits.start(self._logdir or _logger_directory(trainer), TorchModel(pl_module, scaling))
+            model = TorchModel(pl_module, Scaling(getattr(trainer.precision_plugin, "scaler", None)))
+            self._fits.start(self._logdir or _logger_directory(trainer), model, trainer.global_rank)
 
     def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int) -> None:
         with self._fits.guard("follow the Trainer"):
@@ -79,7 +78,7 @@ class BeholderCallback(*_callback_classes()):  # type: ignore[misc]
             else:
                 engine.step(_step(trainer), loss=loss)
             if engine.should_stop:
-                trainer.should_stop = True  # under DDP, Lightning itself passes this on to the other ranks
+                trainer.should_stop = True
 
     def on_train_end(self, trainer: Any, pl_module: Any) -> None:
         self._fits.stop()
@@ -94,6 +93,6 @@ def _step(trainer: Any) -> int:
 
 
 def _logger_directory(trainer: Any) -> str:
-    # Not `trainer.log_dir`, which is a collective.
+    # Not `trainer.log_dir`, which is a collective. Other ranks may guess a later version, but they store no take.
     places = [getattr(logger, kind, None) for kind in ("log_dir", "save_dir") for logger in trainer.loggers]
     return next(place for place in (*places, trainer.default_root_dir) if isinstance(place, str | os.PathLike))  # type: ignore[return-value]

@@ -43,11 +43,15 @@ class TorchModel(Subject):
 
     def _tensor(self, source: str, name: str, read: Callable[[], Any], layer: Any, value: Any) -> Tensor:
         axes = _axes(layer, name)
+        is_flat = getattr(value, "_fsdp_flattened", False) or getattr(value, "_is_flat_param", False)
+        shard = "this rank's shard, flattened" if is_flat else ""
         if source == "gradients":
             scale = partial(self.scaling.factor, read)
-            return Tensor(name, partial(_gradient, read), axes, scale=scale, owner=read)
+            return Tensor(name, partial(_gradient, read), axes, shard, scale=scale, owner=read)
         if isinstance(value, nn.Parameter):
-            return Tensor(name, read, axes, "" if value.requires_grad else "frozen", trainable=value.requires_grad)
+            return Tensor(
+                name, read, axes, shard or "frozen" * (not value.requires_grad), trainable=value.requires_grad
+            )
         return Tensor(name, read, axes, "buffer", shown=not name.endswith("num_batches_tracked"))
 
     def arm(self, tap: Tap) -> None:

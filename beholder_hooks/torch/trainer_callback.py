@@ -34,9 +34,8 @@ class BeholderTrainerCallback(TrainerCallback):
         self, args: Any, state: Any, control: Any, model: Any = None, optimizer: Any = None, **_: Any
     ) -> None:
         with self._fits.guard("start"):
-            if state.is_world_process_zero:
-                subject = _TrainerModel(model, Scaling(getattr(optimizer, "scaler", None)))
-                subject.engine = self._fits.start(self._logdir or args.output_dir, subject)
+            subject = _TrainerModel(model, Scaling(getattr(optimizer, "scaler", None)))
+            subject.engine = self._fits.start(self._logdir or args.output_dir, subject, args.process_index)
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         engine = self._fits.engine
@@ -54,8 +53,7 @@ class BeholderTrainerCallback(TrainerCallback):
         engine = self._fits.engine
         if engine is not None:
             engine.step(state.global_step)
-            # One rank must not stop alone: the others would wait for it for ever.
-            control.should_training_stop |= engine.should_stop and args.world_size == 1
+            control.should_training_stop |= engine.should_stop
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **_: Any) -> None:
         if self._fits.engine is not None and logs:

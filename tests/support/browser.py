@@ -19,7 +19,7 @@ class Tab:
     def __init__(self, page, url, run=None, plugin="beholder"):
         self.page = page
         page.goto(url if "#" in url else f"{url}#{plugin}")
-        self.frame = page.frame_locator(f"iframe[src*='name={plugin}']")
+        self.frame = page if "plugin_entry" in url else page.frame_locator(f"iframe[src*='name={plugin}']")
         if run is not None:
             self.label("Run").select_option(run)
 

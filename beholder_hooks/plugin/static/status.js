@@ -5,7 +5,7 @@ import * as format from "./format.js";
 
 const DETAILS = {
   stalled: "The trainer is running, but has made no step for unusually long.",
-  stopped: "No heartbeat: the trainer was killed, or has stalled completely.",
+  stopped: "The run stopped: there is no heartbeat. It was killed, has stalled completely or cannot write.",
   paused: "Updates per second is 0. Training goes on.",
 };
 
@@ -47,6 +47,7 @@ export class Status {
     if (pictureStep !== this.counted) this.arrivals.push(now);
     this.counted = pictureStep;
     this.arrivals = this.arrivals.filter((time) => now - time < 4000);
+    if (state.mostFps < state.controls.fps) return `At most ${state.mostFps} frame a second from a remote log directory.`;
     if (!state.slowed || view.step !== null) return "";
     const rate = this.arrivals.length < 4 ? "under 1 frame" : `about ${Math.round(this.arrivals.length / 4)} frames`;
     return `Slowed to ${rate} a second, to keep the cost to training under 5%.`;

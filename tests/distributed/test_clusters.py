@@ -1,0 +1,64 @@
+"""Real jobs of two processes on loopback. A deadlock shows as a timeout."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from beholder_hooks import read_run
+from tests.support.programs import free_ports
+from tests.support.watching import takes
+
+HERE = Path(__file__).parent
+
+
+def run_all(commands, **environment):
+    jobs = [
+        subprocess.Popen(
+            [sys.executable, *map(str, command)], stderr=subprocess.PIPE, text=True, env={**os.environ, **environment}
+        )
+        for command in commands
+    ]
+    try:
+        for job in jobs:
+            errors = job.communicate(timeout=280)[1]
+            assert job.returncode == 0, errors[-5000:]
+    finally:
+        for job in jobs:
+            job.terminate()
+
+
+def assert_one_video_and_the_same_result(directory, ranks):
+    assert len(takes(directory / "watched")) == 1
+    for rank in range(ranks):
+        assert (directory / f"watched.{rank}").read_text() == (directory / f"plain.{rank}").read_text()
+
+
+@pytest.mark.parametrize("kind", ["ddp", "fsdp2", "fsdp1", "lightning_ddp", "lightning_ddp_spawn"])
+def test_torch_ranks_make_one_video_change_nothing_and_name_the_rank_of_a_nan(tmp_path, kind):
+    (port,) = free_ports(1)
+    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    command = [*([] if "lightning" in kind else torchrun), HERE / "torch_job.py", kind, tmp_path]
+    run_all([command], GLOO_SOCKET_IFNAME="lo", MASTER_ADDR="127.0.0.1")
+    assert_one_video_and_the_same_result(tmp_path, 2)
+    run, prefix = read_run(tmp_path / "watched"), "net." * ("lightning" in kind)
+    section = run.frame(16)[f"weights/{prefix}0.weight"]
+    assert section.shape == {"fsdp2": (4, 6), "fsdp1": (37,)}.get(kind, (8, 6)) and not run.findings()
+    for shown in (section, run.frame(16)[f"gradients/{prefix}0.weight"]):
+        assert ("shard" in " ".join(shown.notes)) == ("fsdp" in kind)
+    (finding,) = read_run(tmp_path / "sick").findings()
+    assert finding.last_step == 11 and "in the loss on rank 1" in finding.message
+    # Shards differ between ranks, so there no rank can know that the others would stop too.
+    steps = {(tmp_path / f"sick.{rank}").read_text().split()[0] for rank in (0, 1)}
+    assert steps == {"20" if "fsdp" in kind else "12"}
+
+
+@pytest.mark.parametrize(("kind", "ranks"), [("mirrored", 1), ("multi_worker", 2), ("session", 2)])
+def test_tensorflow_tasks_make_one_video_and_change_nothing(tmp_path, kind, ranks):
+    ports = free_ports(2)
+    run_all([HERE / "tf_job.py", kind, tmp_path, rank, *ports] for rank in range(ranks))
+    assert_one_video_and_the_same_result(tmp_path, ranks)
+    run = read_run(tmp_path / "watched")
+    assert run.steps[-1] == 20 and any("first/kernel" in name for name in run.frame(20)) and not run.findings()

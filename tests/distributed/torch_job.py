@@ -1,0 +1,92 @@
+"""One script for every rank: `torch_job.py KIND DIRECTORY`. It trains without Beholder, with it, and with a NaN."""
+
+import hashlib
+import sys
+from pathlib import Path
+
+import lightning
+import torch
+import torch.distributed as dist
+from torch import nn
+
+from beholder_hooks import Beholder
+from beholder_hooks.torch import BeholderCallback
+
+KIND, DIRECTORY = sys.argv[1], Path(sys.argv[2])
+PARTS = ("plain", "watched", "sick")
+
+
+def network():
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Linear(6, 8), nn.Tanh(), nn.Linear(8, 2))
+
+
+def loss_of(model, part, rank, step):
+    x = torch.randn(4, 6, generator=torch.Generator().manual_seed(100 * step + rank))
+    return model(x * (torch.nan if (part, rank, step) == ("sick", 1, 11) else 1)).square().mean()
+
+
+def save(model, part, rank, steps):
+    values = (getattr(each, "_local_tensor", each).detach().clone().numpy().tobytes() for each in model.parameters())
+    (DIRECTORY / f"{part}.{rank}").write_text(f"{steps} {hashlib.sha256(b''.join(values)).hexdigest()}")
+
+
+def own_loop(part):
+    model, rank = network(), dist.get_rank()
+    if KIND == "ddp":
+        model = torch.compile(nn.parallel.DistributedDataParallel(model), backend="eager")
+    elif KIND == "fsdp2":
+        dist.fsdp.fully_shard(model, mesh=dist.device_mesh.init_device_mesh("cpu", (2,)))
+    else:
+        model = dist.fsdp.FullyShardedDataParallel(model, device_id=torch.device("cpu"), use_orig_params=True)
+    optimizer = torch.optim.Adam(model.parameters(), 1e-2)
+    beholder = part != "plain" and Beholder(DIRECTORY / part, model, on_finding="stop", strict=True)
+    for step in range(20):
+        optimizer.zero_grad()
+        (loss := loss_of(model, part, rank, step)).backward()
+        optimizer.step()
+        if beholder:
+            beholder.update(loss=loss)
+            if beholder.should_stop:
+                break
+    if beholder:
+        beholder.close()
+    save(model, part, rank, step + 1)
+
+
+class Module(lightning.LightningModule):
+    def __init__(self, part):
+        super().__init__()
+        self.net, self.part = network(), part
+
+    def training_step(self, batch):
+        return loss_of(self.net, self.part, self.global_rank, self.global_step)
+
+    def configure_optimizers(self):
+        return torch.optim.Adam(self.parameters(), 1e-2)
+
+    def on_train_end(self):
+        save(self, self.part, self.global_rank, self.global_step)
+
+
+def with_lightning(part):
+    callbacks = [BeholderCallback(DIRECTORY / part, on_finding="stop", strict=True)] * (part != "plain")
+    quiet = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False)
+    strategy = KIND.removeprefix("lightning_")
+    trainer = lightning.Trainer(
+        accelerator="cpu", devices=2, strategy=strategy, max_steps=20, callbacks=callbacks, **quiet
+    )
+    trainer.fit(Module(part), torch.utils.data.DataLoader(range(100)))
+
+
+if __name__ == "__main__":
+    if KIND.startswith("lightning"):
+        for part in PARTS:
+            with_lightning(part)
+    else:
+        import torch.distributed.fsdp
+
+        dist.init_process_group("gloo")
+        for part in PARTS:
+            own_loop(part)
+        dist.destroy_process_group()
