@@ -107,8 +107,9 @@ class Delivery:
 
     def _first_bad_picture(self, capture: Capture, catalog: Catalog) -> None:
         extra = Capture(Plan(keyframe=True), capture.step, self._options, self._guard)
-        for source in ("weights", "arrays"):
-            extra.add(source, catalog.tensors(source))
+        for source in ("weights", "arrays", "frame"):
+            with self._guard("list the", source):
+                extra.add(source, catalog.tensors(source))
         capture.keyframe, capture.plan = extra.keyframe, replace(capture.plan, free=True)
 
     def _chart(self, capture: Capture, census: Census | None, monitor: Monitor) -> None:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from beholder_hooks.core import controls, render, sampling
 from beholder_hooks.core.controls import Controls
+from beholder_hooks.core.finding import Finding
 from beholder_hooks.core.folder import Folder
 from beholder_hooks.core.formats import StoreError
 from beholder_hooks.core.health_files import Pill
@@ -87,7 +88,7 @@ class Overview:
             "mostFps": min(take.folder.tempo.fps, 60),
             "steps": steps,
             "remarks": status.remarks,
-            "findings": [asdict(finding) for finding in _or_report(take.findings, [], problems)],
+            "findings": [asdict(finding) for finding in _or_report(take.findings, list[Finding](), problems)],
             "health": {name: health.describe(pill) for name, pill in pills.items() if source_of(name) == source},
             "sources": [each for each in controls.SOURCES if each in offered],
             "source": source,

@@ -34,7 +34,8 @@ def _read(array: Any) -> Any:
         return tf.raw_ops.ReadVariableOp(resource=array.handle, dtype=array.dtype)
     if isinstance(array, tf.SparseTensor):
         return tf.sparse.to_dense(tf.sparse.reorder(array))
-    array = getattr(array, "_variable", array)  # a Keras AutoCastVariable would round itself to the compute type
+    if "AutoCast" in type(array).__name__:  # it would round itself to the compute type
+        array = array._variable
     if isinstance(array, tf.distribute.DistributedValues):
         array = array._values[0]  # the first local replica's copy: reading the whole may be a collective
     return tf.convert_to_tensor(array)

@@ -31,7 +31,7 @@ class KerasModel(Subject):
             for layer, variable in self._weights():
                 learns = id(variable) in trainable
                 read, note = partial(self._value, variable), "" if learns else "not trainable"
-                yield Tensor(_name(variable), read, _axes(layer), note, trainable=learns)
+                yield Tensor(name_of(variable), read, _axes(layer), note, trainable=learns)
         elif self.probed and source in ("gradients", "activations"):
             if self._probed is None:
                 self._probed = probe.Probed()
@@ -57,7 +57,7 @@ class KerasModel(Subject):
 
     def _gradients(self, probed: probe.Probed) -> Iterator[Tensor]:
         for layer, variable in self._weights():
-            yield Tensor(_name(variable), holding(probed.gradients.get(id(variable))), _axes(layer), _NOTE)
+            yield Tensor(name_of(variable), holding(probed.gradients.get(id(variable))), _axes(layer), _NOTE)
 
     def _trainable(self) -> list[Any]:
         try:
@@ -81,7 +81,7 @@ class KerasModel(Subject):
                     yield layer, variable
 
     def _value(self, variable: Any) -> Any:
-        if not hasattr(variable, "path"):
+        if not is_keras_3(variable):
             return variable
         if variable._value is not None:
             return variable._value
@@ -96,8 +96,13 @@ class KerasModel(Subject):
         return state[group][at]
 
 
-def _name(variable: Any) -> str:
-    return getattr(variable, "path", variable.name)
+def is_keras_3(variable: Any) -> bool:
+    """Never ask a TensorFlow variable for an attribute that it lacks: a distributed one answers with a collective."""
+    return type(variable).__module__.startswith("keras.")
+
+
+def name_of(variable: Any) -> str:
+    return variable.path if is_keras_3(variable) else variable.name
 
 
 def _activations(probed: probe.Probed) -> Iterator[Tensor]:
@@ -106,7 +111,7 @@ def _activations(probed: probe.Probed) -> Iterator[Tensor]:
         axes = layout.channels_first if is_first else layout.channels_last
         # Named as the layer's weights are, so that the rules can tell which belong together.
         own = [*getattr(layer, "_trainable_variables", ()), *getattr(layer, "_trainable_weights", ())]
-        name = (parent_of(_name(own[0])) if own else "") or getattr(layer, "path", None) or layer.name
+        name = (parent_of(name_of(own[0])) if own else "") or getattr(layer, "path", None) or layer.name
         for suffix, array in parts(output, lambda part: hasattr(part, "shape")):
             yield Tensor(name + suffix, holding(array), axes, _NOTE, role=_role(layer))
 

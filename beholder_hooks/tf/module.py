@@ -5,6 +5,7 @@ from typing import Any
 
 from beholder_hooks.core import layout
 from beholder_hooks.core.subjects import Subject, Tensor, holding
+from beholder_hooks.tf.keras_model import name_of
 
 
 class Module(Subject):
@@ -14,7 +15,7 @@ class Module(Subject):
     def tensors(self, source: str) -> Iterator[Tensor]:
         if source == "weights":
             for variable in self._module.variables:
-                name, trainable = getattr(variable, "path", variable.name), bool(variable.trainable)
+                name, trainable = name_of(variable), bool(variable.trainable)
                 yield Tensor(
-                    name, holding(variable), layout.kernel_last, trainable=trainable and variable.dtype.is_floating
+                    name, holding(variable), layout.kernel_last, trainable=trainable and "float" in str(variable.dtype)
                 )

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from beholder_hooks.core import backends
+from beholder_hooks.tf.keras_model import is_keras_3
 
 
 class Steps:
@@ -34,7 +35,7 @@ class Steps:
         counter = getattr(self._optimizer, "_iterations", None)
         if counter is None:
             counter = getattr(self._optimizer, "iterations", 0)
-        if getattr(counter, "_value", counter) is None:  # during fit() on JAX
+        if is_keras_3(counter) and counter._value is None:  # during fit() on JAX
             at = next(at for at, each in enumerate(self._model.optimizer.variables) if each is counter)
             counter = self._model._jax_state["optimizer_variables"][at]
         backend, array = backends.resolve(counter)

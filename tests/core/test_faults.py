@@ -112,7 +112,8 @@ if __name__ == "__main__":
     model, data = torch.nn.Linear(3, 1), Data()
     with Beholder({str(logdir)!r}, model, strict=True) as data.beholder:
         data.beholder.update()
-        for x in torch.utils.data.DataLoader(data, num_workers=1, multiprocessing_context={method!r}, persistent_workers=True):
+        workers = dict(num_workers=1, multiprocessing_context={method!r}, persistent_workers=True)
+        for x in torch.utils.data.DataLoader(data, **workers):
             model(x).sum().backward()
             data.beholder.update()
             time.sleep(0.02)

@@ -29,7 +29,6 @@ def relay(tmp_path_factory):
     ):
         for name, value in relay.environment.items():
             patch.setenv(name, value)
-        patch.setitem(fsspec.config.conf, "s3", {"anon": True})
         yield relay
         relay.shutdown()
 

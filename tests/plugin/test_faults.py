@@ -18,7 +18,13 @@ def bar(at):
 
 
 def test_after_kill_9_the_page_says_that_the_run_stopped_and_still_shows_it(page, board, run):
-    code = "import sys, time, beholder_hooks as b\nx = b.Beholder(sys.argv[1])\nwhile 1: x.update(arrays=[[0, 1]]); time.sleep(.01)"
+    code = """
+import sys, time, beholder_hooks
+beholder = beholder_hooks.Beholder(sys.argv[1])
+while True:
+    beholder.update(arrays=[[0, 1]])
+    time.sleep(0.01)
+"""
     with subprocess.Popen([sys.executable, "-c", code, run]) as trainer:
         try:
             until(lambda: takes(run))

@@ -55,9 +55,9 @@ class Tab:
         """The colour of each block as the screen shows it. Fails unless every block is of one colour."""
         canvas = self.section(name).locator(".picture canvas")
         self.page.mouse.move(0, 0)
-        pixels = np.asarray(Image.open(io.BytesIO(canvas.screenshot())).convert("RGB")).astype(int)
-        box = canvas.bounding_box()
-        pixels = pixels[: round(box["height"]), : round(box["width"])]
+        canvas.scroll_into_view_if_needed()
+        box = {side: int(length + 0.5) for side, length in canvas.bounding_box().items()}  # as the browser snaps it
+        pixels = np.asarray(Image.open(io.BytesIO(self.page.screenshot(clip=box))).convert("RGB")).astype(int)
         for axis, (count, each) in enumerate(zip((rows, columns), chunk, strict=True)):
             gutters = count // each - 1 if each > 1 else 0
             pitch = (pixels.shape[axis] + 1) // (gutters + 1)

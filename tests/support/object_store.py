@@ -1,17 +1,20 @@
 """SeaweedFS on loopback, behind a relay that can count, hang or refuse requests."""
 
+import os
 import re
 import socket
 import socketserver
 import subprocess
 import threading
-import urllib.request
 from contextlib import contextmanager, suppress
+
+import s3fs
 
 from tests.support.programs import free_ports
 from tests.support.watching import until
 
 BUCKET = "bucket"
+KEYS = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test"}
 
 
 @contextmanager
@@ -37,23 +40,27 @@ def seaweedfs(directory):
     ]
     with (directory / "log").open("w") as log:
         server = subprocess.Popen(
-            [*command, *(f"{name}={port}" for name, port in ports.items())], stdout=log, stderr=log, cwd=directory
+            [*command, *(f"{name}={port}" for name, port in ports.items())],
+            stdout=log,
+            stderr=log,
+            cwd=directory,
+            env={**os.environ, **KEYS},
         )
 
-    def put(path):
+    endpoint = f"http://127.0.0.1:{ports['-s3.port']}"
+    client = s3fs.S3FileSystem(
+        key="test", secret="test", endpoint_url=endpoint, client_kwargs={"region_name": "us-east-1"}
+    )
+
+    def listens():
         assert server.poll() is None, (directory / "log").read_text()[-2000:]
-        with suppress(OSError):
-            address = f"http://127.0.0.1:{ports['-s3.port']}/{path}"
-            return (
-                urllib.request.urlopen(
-                    urllib.request.Request(address, b"", {"Content-Type": "text/plain"}, method="PUT"), timeout=20
-                ).status
-                == 200
-            )
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", ports["-s3.port"])) == 0
 
     try:
-        until(lambda: put(BUCKET), seconds=90)
-        until(lambda: put(f"{BUCKET}/ready"), seconds=60)
+        until(listens, seconds=90)
+        client.mkdir(BUCKET)
+        client.pipe_file(f"{BUCKET}/ready", b"yes")
         yield ports["-s3.port"]
     finally:
         server.kill()
@@ -70,8 +77,8 @@ class Relay(socketserver.ThreadingTCPServer):
         self.flowing.set()
         self.environment = {
             "AWS_ENDPOINT_URL": f"http://127.0.0.1:{self.server_address[1]}",
-            "AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test", "AWS_DEFAULT_REGION": "us-east-1",
-            "AWS_EC2_METADATA_DISABLED": "true", "FSSPEC_S3": '{"anon": true}',
+            **KEYS, "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
         }  # fmt: skip
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
