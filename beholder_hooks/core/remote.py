@@ -82,7 +82,7 @@ class RemoteFolder(Folder):
             if (known := store.contents.get(key := (self._path(path), stamp))) is not None:
                 return known
         with store.request(self._path(path)) as (system, full):
-            data = b"" if key and not key[1].size else system.cat_file(full, 0, most + 1)
+            data = b"" if key and not key[1].size else system.cat_file(full, start=0, end=most + 1)
         self._check_size(path, len(data), most)
         if key and len(data) <= _MOST_CACHED_BYTES:
             _remember(store.contents, key, data)

@@ -32,7 +32,7 @@ class Steps:
         return step if moved else None
 
     def _counter(self) -> int:
-        counter = getattr(self._optimizer, "_iterations", None)
+        counter: Any = getattr(self._optimizer, "_iterations", None)
         if counter is None:
             counter = getattr(self._optimizer, "iterations", 0)
         if is_keras_3(counter) and counter._value is None:  # during fit() on JAX
