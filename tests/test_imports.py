@@ -14,6 +14,7 @@ MAY_IMPORT = {
     "torch": {"core", "torch"},
     "plugin": {"core", "events", "plugin"},
     "events": {"core", "events"},
+    "whatif": {"events", "plugin", "whatif"},
     "cli": {"core", "cli"},
 }
 

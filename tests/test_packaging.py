@@ -39,3 +39,4 @@ def test_an_installed_copy_trains_in_plain_numpy_and_serves_the_tab(package, tmp
         tab = Tab(page, url)
         assert tab.step("arrays/hidden") == 49
         expect(tab(".state")).to_have_text("Ended")
+        expect(Tab(page, url, plugin="beholder_whatif")("body")).to_contain_text('pip install ".[whatif]"')

@@ -14,7 +14,7 @@ from beholder_hooks.core.timeline import Timeline
 
 class Runs:
     def __init__(self, logdir: str | None, logdir_spec: str | None) -> None:
-        self._places = [("", logdir)] if logdir else [_split(part) for part in (logdir_spec or "").split(",") if part]
+        self._places = places(logdir, logdir_spec)
         self._opened: list[tuple[str, Folder]] | None = None
         self._names: list[str] = []
         self._search_at = 0.0
@@ -50,6 +50,11 @@ class Runs:
         if self._opened is None:
             self._opened = [(label, open_logdir(path, fenced=True, cached=True)) for label, path in self._places]
         return self._opened
+
+
+def places(logdir: str | None, logdir_spec: str | None) -> list[tuple[str, str]]:
+    """Each directory that TensorBoard was given, after its label if it has one."""
+    return [("", logdir)] if logdir else [_split(part) for part in (logdir_spec or "").split(",") if part]
 
 
 def _split(part: str) -> tuple[str, str]:

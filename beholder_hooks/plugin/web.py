@@ -17,7 +17,7 @@ _MOST_BODY_BYTES = 4_000_000
 HEADERS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-cache"}
 
 
-def route(method: str, handler: Callable[[Request], Response]) -> Any:
+def route(method: str, handler: Callable[[Request], Response], most_bytes: int = _MOST_BODY_BYTES) -> Any:
     """A WSGI app that answers every foreseen failure with `{"error": message}`."""
 
     @Request.application
@@ -25,7 +25,7 @@ def route(method: str, handler: Callable[[Request], Response]) -> Any:
         try:
             if request.method != method:
                 raise MethodNotAllowed([method], f"this route takes {method}")
-            request.max_content_length = _MOST_BODY_BYTES
+            request.max_content_length = most_bytes
             return handler(request)
         except HTTPException as error:
             response = reply({"error": error.description}, error.code or 400)

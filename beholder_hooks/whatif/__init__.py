@@ -1,0 +1,1 @@
+"""The What-If tab. Nothing else in the package imports it."""

@@ -1,0 +1,91 @@
+"""Examples as the page holds them: `{name: {"kind": "int64", "float" or "bytes", "values": [...]}}`.
+
+An integer too large for JavaScript is a string. Bytes that are not text are `{"base64", "image"}`. A step of a
+SequenceExample's feature list is the feature `name[step]`, with `"list": name` and `"step"`.
+"""
+
+import base64
+import io
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from google.protobuf.unknown_fields import UnknownFieldSet
+from PIL import Image
+
+from beholder_hooks.whatif.protos import message_class
+
+Example = dict[str, dict[str, Any]]
+_IMAGES = ("PNG", "JPEG", "GIF", "WEBP", "BMP")
+
+
+def feature(kind: str, values: Any) -> dict[str, Any]:
+    convert: Any = {"int64": _integer, "float": _float, "bytes": _bytes}[kind]
+    return {"kind": kind, "values": list(map(convert, values))}
+
+
+def _integer(value: int) -> int | str:
+    return value if abs(value) < 2**53 else str(value)
+
+
+def _float(value: float) -> float:
+    with np.errstate(over="ignore"):
+        return float(str(np.float32(value)))  # 0.1, and not 0.10000000149
+
+
+def _bytes(value: bytes) -> Any:
+    try:
+        if b"\0" not in value:
+            return value.decode()
+    except UnicodeDecodeError:
+        pass
+    try:
+        image = Image.open(io.BytesIO(value), formats=_IMAGES).get_format_mimetype()
+    except (OSError, ValueError, Image.DecompressionBombError):
+        image = None
+    return {"base64": base64.b64encode(value).decode(), "image": image}
+
+
+def parse(record: bytes, sequence: bool, file: str) -> Example:
+    name = "SequenceExample" if sequence else "Example"
+    try:
+        proto = message_class(name).FromString(record)
+    except DecodeError:
+        raise ValueError(f"{file} holds a record that is no {name}") from None
+    if len(UnknownFieldSet(proto)):
+        raise ValueError(f"{file} holds records that are no plain {name}s; if they are SequenceExamples, tick that box")
+    example = {
+        key: _from_proto(each) for key, each in sorted((proto.context if sequence else proto.features).feature.items())
+    }
+    for key, steps in sorted(proto.feature_lists.feature_list.items()) if sequence else ():
+        example |= {
+            f"{key}[{at}]": {**_from_proto(each), "list": key, "step": at} for at, each in enumerate(steps.feature)
+        }
+    return example
+
+
+def _from_proto(proto: Any) -> dict[str, Any]:
+    field = proto.WhichOneof("kind")
+    return feature(field.removesuffix("_list"), getattr(proto, field).value) if field else {"kind": None, "values": []}
+
+
+def to_proto(example: Example, sequence: bool) -> Any:
+    proto = message_class("SequenceExample" if sequence else "Example")()
+    for name, each in sorted(example.items(), key=lambda item: item[1].get("step", 0)):
+        if "list" in each and sequence:
+            target = proto.feature_lists.feature_list[each["list"]].feature.add()
+        else:
+            target = (proto.context if sequence else proto.features).feature[name]
+        if each["kind"] is not None:
+            convert: Any = {"int64": int, "float": float, "bytes": _to_bytes}[each["kind"]]
+            values = getattr(target, f"{each['kind']}_list")
+            values.SetInParent()
+            try:
+                values.value.extend(map(convert, each["values"]))
+            except (ValueError, TypeError) as error:
+                raise ValueError(f"the feature {name!r} has a value that is no {each['kind']}: {error}") from None
+    return proto
+
+
+def _to_bytes(value: Any) -> bytes:
+    return base64.b64decode(value["base64"]) if isinstance(value, dict) else str(value).encode()

@@ -1,0 +1,39 @@
+// The most similar example that a model treats differently.
+
+import { argmax } from "./session.js";
+
+function deviation(values) {
+  const finite = values.filter(Number.isFinite);
+  const mean = finite.reduce((sum, value) => sum + value, 0) / finite.length;
+  return Math.sqrt(finite.reduce((sum, value) => sum + (value - mean) ** 2, 0) / finite.length) || 1;
+}
+
+/**
+ * Numbers count by their difference in standard deviations; other values, and missing ones, count 1 if they differ.
+ * `power` is 1 or 2. A regression differs if it is a standard deviation away. Returns the place, or -1.
+ */
+export function nearestCounterfactual(session, place, power, model) {
+  const { items } = session;
+  const own = items[place];
+  const names = session.features.filter(({ key }) => key !== session.truth).map(({ label }) => label);
+  const numbers = (name) => items.flatMap(({ features }) => (features[name]?.kind === "bytes" ? [] : (features[name]?.values ?? []).map(Number)));
+  const scales = names.map((name) => deviation(numbers(name)));
+  const predicted = (item) => item.results[model].prediction;
+  const known = items.filter((item) => item.results.length);
+  const spread = session.isRegression && deviation(known.map(predicted));
+  const differs = (item) => (spread ? Math.abs(predicted(item) - predicted(own)) >= spread : argmax(predicted(item)) !== argmax(predicted(own)));
+  let [best, least] = [-1, Infinity];
+  items.forEach((item, at) => {
+    if (!item.results.length || item.edited || !differs(item)) return;
+    let distance = 0;
+    names.forEach((name, which) => {
+      const [a, b] = [own, item].map(({ features }) => features[name]?.values ?? []);
+      for (let i = 0; i < Math.max(a.length, b.length); i++) {
+        const bothNumbers = typeof a[i] === "number" && typeof b[i] === "number";
+        distance += bothNumbers ? Math.abs((a[i] - b[i]) / scales[which]) ** power : Number((a[i]?.base64 ?? a[i]) !== (b[i]?.base64 ?? b[i]));
+      }
+    });
+    if (distance < least) [best, least] = [at, distance];
+  });
+  return best;
+}
