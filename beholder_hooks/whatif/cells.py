@@ -15,7 +15,10 @@ _NOTATIONS = {m: re.compile(_NUMBER.replace("M", m).replace("G", g), re.I | re.A
 
 
 def _plain(text: str) -> str:
-    return text if text.isascii() else unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
+    text = text if text.isascii() else unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
+    if text.endswith((")", "-")):  # as accountants write negatives
+        return re.sub(r"^\((.+)\)$|^(.+)-$", r"-\1\2", text)
+    return text
 
 
 def marks_of(text: str) -> set[str]:

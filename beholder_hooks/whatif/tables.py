@@ -53,6 +53,8 @@ def from_csv(text: str, file: str, choose: Choose, notices: list[str]) -> list[E
     rows = choose(
         row for row in dropwhile(lambda row: row[0] <= line, _rows(text, delimiter, file)) if row[1] != header
     )
+    if len(rows) > 1 and rows[-1][1][0].lower().rstrip(":") in ("total", "totals", "sum"):
+        notices.append(f"{file}: line {rows[-1][0]} looks like a total, but is loaded as an example. Delete it if so.")
     for number, row in rows:
         if _filled(row) > len(header) or len(row) < _filled(header):
             raise ValueError(
@@ -93,6 +95,10 @@ def from_json_lines(text: str, file: str, choose: Choose, notices: list[str]) ->
     objects = [(number, _object(line, f"{file}, line {number}")) for number, line in choose(lines[first:])]
     names = dict.fromkeys(name for _, each in objects for name in each)
     columns = {name: _json_column(name, [(number, each.get(name)) for number, each in objects], file) for name in names}
+    for name in names:
+        texts = [each[name] for _, each in objects if isinstance(each.get(name), str)]
+        if texts and all(map(cells.marks_of, texts)) and any(f and f["kind"] == "bytes" for f in columns[name]):
+            notices.append(f"{file}: the numbers of {name!r} are in quotes, so they are loaded as text.")
     return _by_row(columns, len(objects))
 
 

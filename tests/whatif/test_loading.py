@@ -36,6 +36,7 @@ def values(reply):
 @pytest.mark.parametrize(
     ("name", "text"),
     [
+        ("a.csv", CLEAN.replace("-0.5", "(0.5)")),
         ("a.csv", CLEAN),
         ("a.CSV", CLEAN.replace("\n", "\r\n\r\n")),
         ("a.csv", GERMAN),
@@ -45,7 +46,7 @@ def values(reply):
         ("a.jsonl", JSON_LINES),
         ("a.jsonl", "People\r\n\r\n" + JSON_LINES.replace("1.75", '"1,75"').replace("-0.5", '"-0,5"')),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_table_gives_the_same_examples_however_it_was_saved(service, logdir, name, text, encoding):
     (logdir / name).write_bytes(text.encode(encoding))

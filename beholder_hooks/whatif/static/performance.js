@@ -111,8 +111,8 @@ export class Performance {
     const chart = (title, key, x, y, mark) => lineChart({ title, x, y, square: true, lines: rankings.map(({ curves }) => curves[key]), marks: rates.map((each) => mark(each).map((v) => v || 0)) });
     return [
       el("div", {}, ...matrices),
-      chart("ROC", "roc", "false positive rate", "recall", (each) => [each.fpr, each.recall]),
-      chart("Precision-recall", "pr", "recall", "precision", (each) => [each.recall, each.precision]),
+      chart("ROC:", "roc", "false positive rate", "recall", (each) => [each.fpr, each.recall]),
+      chart("Precision-recall:", "pr", "recall", "precision", (each) => [each.recall, each.precision]),
       legend(rankings.map(({ curves }, model) => `${session.modelName(model)}: average precision ${curves.averagePrecision.toFixed(3)}`)),
     ];
   }
