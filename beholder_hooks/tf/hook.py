@@ -42,7 +42,7 @@ class BeholderHook(tf.compat.v1.train.SessionRunHook):
         self._subject: _HookedSession
         self._step: int | None = None
         self._started = self._plain_seconds = 0.0
-        self._skipping = False
+        self._skipping = self._step_moves = False
 
     def begin(self) -> None:
         with self._fits.guard("prepare the graph"):
@@ -81,8 +81,9 @@ class BeholderHook(tf.compat.v1.train.SessionRunHook):
             engine.pay_for_canary(_FETCH_SECONDS)
             # Fetched with the training operation, the step might be the old or the new one.
             step = None if self._global_step is None else int(self._subject.value(self._global_step))
-            if step is not None and step == self._step:
+            if step is not None and step == self._step and self._step_moves:
                 return  # an evaluation
+            self._step_moves |= self._step not in (None, step)  # a script may have a global step that it never advances
             self._step = step
             if isinstance(loss, tuple):
                 loss, self._subject.gradients = loss

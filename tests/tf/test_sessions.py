@@ -105,3 +105,13 @@ def test_runs_that_do_not_train_are_left_alone_and_a_nan_stops_the_session(logdi
                 seen.append(session.run([train, number], {target: np.nan if len(seen) == 20 else 0})[1])
     (finding,) = read_run(logdir).findings()
     assert seen == list(range(21)) and (finding.tensor, finding.first_step, finding.last_step) == ("loss", 21, 21)
+
+
+def test_the_picture_moves_even_if_the_script_never_advances_its_global_step(logdir):
+    with tf.Graph().as_default():
+        tf.train.get_or_create_global_step()
+        train = tf.get_variable("w", initializer=[0.0]).assign_add([1.0])
+        with tf.train.MonitoredSession(hooks=[BeholderHook(logdir, strict=True)]) as session:
+            for _ in range(5):
+                session.run(train)
+    assert read_run(logdir).frame(0)["weights/w:0"].values == 5
