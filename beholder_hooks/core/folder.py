@@ -1,7 +1,5 @@
 """A directory of files that are read whole and replaced atomically."""
 
-# ruff: noqa: PTH (the worker polls through here, and pathlib would double what that costs)
-
 import os
 import stat
 import time

@@ -94,9 +94,10 @@ class _Fit:
         self._model = model
         self._thread = threading.get_ident()
         self._steps = Steps(model)
+        self._per_execution = model.steps_per_execution if hasattr(model, "stateless_call") else 1
         self._engine = fits.start(logdir, KerasModel(model, probe))
         self._running: int | None = None  # the first batch of the execution that has not had its step yet
-        self._late: dict[int, Future[float]] = {}  # losses that the other thread has yet to report, by last batch
+        self._late: dict[int, Future[float]] = {}  # losses that the other thread has yet to report, by execution
 
     def begin(self, batch: int) -> None:
         self.catch_up()
@@ -104,17 +105,16 @@ class _Fit:
 
     def end(self, batch: int, loss: Any) -> None:
         if threading.get_ident() != self._thread:
-            self._late.setdefault(batch, Future()).set_result(0.0 if loss is None else float(loss))
+            self._late.setdefault(batch // self._per_execution, Future()).set_result(0.0 if loss is None else float(loss))
         elif self._running is not None:
-            self._step(batch - self._running + 1, loss)
+            self._step(max(batch - self._running + 1, self._per_execution), loss)  # Keras 3.8 repeats the first batch
 
     def catch_up(self) -> None:
         if self._running is not None:
-            batches = getattr(self._model, "steps_per_execution", 1)
-            last = self._running + batches - 1
-            loss = self._late.setdefault(last, Future())
-            loss.add_done_callback(lambda _: self._late.pop(last))
-            self._step(batches, loss)
+            execution = self._running // self._per_execution
+            loss = self._late.setdefault(execution, Future())
+            loss.add_done_callback(lambda _: self._late.pop(execution))
+            self._step(self._per_execution, loss)
 
     def _step(self, batches: int, loss: Any) -> None:
         self._running = None

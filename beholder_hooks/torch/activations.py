@@ -42,6 +42,10 @@ class Activations:
         self._unhook()
         modules = [place for place in places(self._root) if "parametrizations" not in place.path]
         self._compiled |= any(_is_compiled(place.module) for place in modules)
+        # Older torch checks the global hooks before it runs any compiled code, and compiles again if they differ.
+        if torch.__version__ < "2.13" and torch._dynamo.convert_frame.input_codes.seen:
+            self._compiled = True
+            return
         if _is_compiled(self._root):
             return
         self._pass = _Pass({id(place.module): place.name or "output" for place in modules}, tap)

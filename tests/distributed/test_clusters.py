@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -38,6 +39,8 @@ def assert_one_video_and_the_same_result(directory, ranks):
 
 @pytest.mark.parametrize("kind", ["ddp", "fsdp2", "fsdp1", "lightning_ddp", "lightning_ddp_spawn"])
 def test_torch_ranks_make_one_video_change_nothing_and_name_the_rank_of_a_nan(tmp_path, kind):
+    if kind == "fsdp2" and version("torch").startswith("2.6."):
+        pytest.skip("this torch cannot run fully_shard on the CPU")
     (port,) = free_ports(1)
     torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
     command = [*([] if "lightning" in kind else torchrun), HERE / "torch_job.py", kind, tmp_path]

@@ -48,11 +48,12 @@ def test_a_gan_with_manual_optimization_counts_one_step_for_each_batch(package, 
 
         def training_step(self, batch):
             for optimizer, sign in zip(self.optimizers(), (1, -1), strict=True):
-                with self.toggled_optimizer(optimizer):
-                    optimizer.zero_grad()
-                    fake, real = self.generator(torch.randn(16, 4)), batch[0].flatten(1)
-                    self.manual_backward(sign * (self.critic(real) - self.critic(fake)).tanh().mean())
-                    optimizer.step()
+                self.toggle_optimizer(optimizer)
+                optimizer.zero_grad()
+                fake, real = self.generator(torch.randn(16, 4)), batch[0].flatten(1)
+                self.manual_backward(sign * (self.critic(real) - self.critic(fake)).tanh().mean())
+                optimizer.step()
+                self.untoggle_optimizer(optimizer)
             self.log("bias", self.generator.bias[0])
 
         def configure_optimizers(self):
