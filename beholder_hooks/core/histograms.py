@@ -1,4 +1,4 @@
-"""Histograms and scalars for TensorBoard's own tabs, as tensorboardX's events.
+"""Histograms and scalars for TensorBoard's own tabs, as event files.
 
 They go into a run of their own, `beholder`, below the log directory: TensorBoard's Python loader follows only the
 newest event file of a run, so a file of ours beside the user's would hide theirs.
@@ -13,10 +13,12 @@ from math import hypot, inf, isfinite, log, sqrt
 from typing import Any
 
 import numpy as np
+from crc32c import crc32c
 
 from beholder_hooks.core import health
 from beholder_hooks.core.census import Census, layer_of
 from beholder_hooks.core.folder import Folder
+from beholder_hooks.core.formats import masked
 from beholder_hooks.core.health import Health
 from beholder_hooks.core.options import Options
 
@@ -55,15 +57,14 @@ class Pace:
 
 
 class EventFile:
-    """Without tensorboardX's SummaryWriter, which starts a thread and a process queue and cannot lose its directory."""
+    """With TensorBoard's own messages. Importing tensorboardX imports torch, even into a job that does not use it."""
 
     def __init__(self, logdir: Folder) -> None:
         # Imported here, so that readers of a store need not load it.
-        from tensorboardX.proto.event_pb2 import Event
-        from tensorboardX.record_writer import masked_crc32c
+        from tensorboard.compat.proto.event_pb2 import Event
 
         self.bytes = 0
-        self._event, self._checksum = Event, masked_crc32c
+        self._event = Event
         self._log = (logdir / RUN).log("events.out.tfevents", self._record(Event(file_version="brain.Event:2")))
 
     def add_census(self, census: Census, losses: Sequence[float]) -> None:
@@ -89,10 +90,7 @@ class EventFile:
 
     def _record(self, event: Any) -> bytes:
         data = event.SerializeToString()
-        length = struct.pack("<Q", len(data))
-        return b"".join(
-            (length, struct.pack("<I", self._checksum(length)), data, struct.pack("<I", self._checksum(data)))
-        )
+        return b"".join(part + struct.pack("<I", masked(crc32c(part))) for part in (struct.pack("<Q", len(data)), data))
 
 
 def _add_scalar(summary: Any, tag: str, value: float) -> None:

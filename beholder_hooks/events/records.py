@@ -8,11 +8,13 @@ import struct
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 from crc32c import crc32c
 from numpy.lib.stride_tricks import sliding_window_view
+
+from beholder_hooks.core.formats import MASK_DELTA, masked
 
 HEADER, FRAMING = 12, 16
 SMALL = 1024  # bytes of data
@@ -20,7 +22,6 @@ _PEEK = 1024
 _BATCH_BYTES = 1 << 21
 _LARGEST = 1 << 31  # protobuf's own limit
 _STREAK = 200  # small records in a row, after which more are likely
-_MASK_DELTA = 0xA282EAD8
 
 Wanted = Callable[[bytes, int], bool]  # from the start of a large record's data, and its length
 
@@ -44,10 +45,6 @@ class Batch:
         """The offset and data of every record, in order."""
         small = (zip(group.offsets.tolist(), map(bytes, group.rows), strict=True) for group in self.groups)
         return sorted([*(record for group in small for record in group), *self.large])
-
-
-def masked(checksum: Any) -> Any:
-    return (((checksum >> 15) | (checksum << 17)) + _MASK_DELTA) & 0xFFFFFFFF
 
 
 def batches(file: BinaryIO, offset: int, wanted: Wanted) -> Iterator[Batch]:
@@ -183,7 +180,7 @@ def _first_corrupt(rows: np.ndarray) -> int | None:
     on the state before. So the rows in a line have the same CRC as that many copies of any one valid row.
     """
     stored = rows[:, -4:].view("<u4")
-    rotated = stored - np.uint32(_MASK_DELTA)
+    rotated = stored - np.uint32(MASK_DELTA)
     stored[:] = (rotated >> 17) | (rotated << 15)
     blank = bytes(rows.shape[1] - 4)
     if crc32c(rows.data) == crc32c((blank + struct.pack("<I", crc32c(blank))) * len(rows)):

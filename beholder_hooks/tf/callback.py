@@ -105,7 +105,9 @@ class _Fit:
 
     def end(self, batch: int, loss: Any) -> None:
         if threading.get_ident() != self._thread:
-            self._late.setdefault(batch // self._per_execution, Future()).set_result(0.0 if loss is None else float(loss))
+            self._late.setdefault(batch // self._per_execution, Future()).set_result(
+                0.0 if loss is None else float(loss)
+            )
         elif self._running is not None:
             self._step(max(batch - self._running + 1, self._per_execution), loss)  # Keras 3.8 repeats the first batch
 

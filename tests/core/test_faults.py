@@ -17,7 +17,7 @@ from tests.support.watching import status, store, takes
 def test_after_kill_9_at_200_moments_the_store_opens_with_all_that_was_complete(tmp_path):
     python(
         """
-        import os, random, signal, sys, time, dataclasses, numpy as np, tensorboardX
+        import os, random, signal, sys, time, dataclasses, numpy as np, tensorboard.compat.proto.event_pb2
         from pathlib import Path
         from beholder_hooks import Beholder
         from beholder_hooks.core.folder import Folder
