@@ -50,6 +50,6 @@ export class Status {
     if (state.mostFps < state.controls.fps) return `At most ${state.mostFps} frame a second from a remote log directory.`;
     if (!state.slowed || view.step !== null) return "";
     const rate = this.arrivals.length < 4 ? "under 1 frame" : `about ${Math.round(this.arrivals.length / 4)} frames`;
-    return `Slowed to ${rate} a second, to keep the cost to training under 5%.`;
+    return `Slowed to ${rate} a second, to limit the cost to training.`;
   }
 }
