@@ -10,14 +10,13 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
-from crc32c import crc32c
 from measuring import heading, interleaved, row, spread
 from tensorboard.compat.proto.event_pb2 import Event
 
 from beholder_hooks import read_tensorboard_scalars
+from beholder_hooks.core.checksums import checksum
 from beholder_hooks.core.folder import open_logdir
 from beholder_hooks.events.debugger import DebuggerIndex
-from beholder_hooks.events.records import masked
 
 random = np.random.default_rng(0)
 
@@ -29,7 +28,7 @@ def write(path: Path, events: Iterable[Event]) -> str:
             event.SerializeToString() for group in ([Event(file_version="brain.Event:2")], events) for event in group
         ):
             for part in (struct.pack("<Q", len(data)), data):
-                file.write(part + struct.pack("<I", masked(crc32c(part))))
+                file.write(part + checksum(part))
     return str(path.parent)
 
 

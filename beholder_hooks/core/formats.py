@@ -15,7 +15,6 @@ MOST_JSON_BYTES = 4_000_000
 MOST_NPZ_BYTES = 256_000_000
 _MOST_META_BYTES = 32_000_000
 _MOST_MEMBERS = 64
-MASK_DELTA = 0xA282EAD8
 
 Pieces = list[bytes | memoryview]  # a file's content
 
@@ -33,11 +32,6 @@ def reading(path: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise StoreError(f"{path} is damaged ({type(error).__name__}: {error!s:.200})") from error
-
-
-def masked(checksum: int) -> int:
-    """A CRC32C as the records of event files store it."""
-    return (((checksum >> 15) | (checksum << 17)) + MASK_DELTA) & 0xFFFFFFFF
 
 
 def dump_json(content: Mapping[str, Any]) -> bytes:

@@ -13,12 +13,11 @@ from math import hypot, inf, isfinite, log, sqrt
 from typing import Any
 
 import numpy as np
-from crc32c import crc32c
 
 from beholder_hooks.core import health
 from beholder_hooks.core.census import Census, layer_of
+from beholder_hooks.core.checksums import checksum
 from beholder_hooks.core.folder import Folder
-from beholder_hooks.core.formats import masked
 from beholder_hooks.core.health import Health
 from beholder_hooks.core.options import Options
 
@@ -90,7 +89,7 @@ class EventFile:
 
     def _record(self, event: Any) -> bytes:
         data = event.SerializeToString()
-        return b"".join(part + struct.pack("<I", masked(crc32c(part))) for part in (struct.pack("<Q", len(data)), data))
+        return b"".join(part + checksum(part) for part in (struct.pack("<Q", len(data)), data))
 
 
 def _add_scalar(summary: Any, tag: str, value: float) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from itertools import islice
 
-from beholder_hooks.core import finding, frame_files, health_files, ranks, status
+from beholder_hooks.core import finding, frame_files, health_files, ranks
 from beholder_hooks.core.finding import Finding
 from beholder_hooks.core.folder import STORE, Folder, open_logdir
 from beholder_hooks.core.formats import MOST_JSON_BYTES, MOST_NPZ_BYTES, StoreError
@@ -32,7 +32,7 @@ class Take:
 
     def status(self) -> Status:
         try:
-            return Status.parse(self.folder.read(status.PATH, MOST_JSON_BYTES), f"{self.folder}/{status.PATH}")
+            return Status.read(self.folder)
         except FileNotFoundError:
             return Status()
 

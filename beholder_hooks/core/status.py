@@ -3,7 +3,8 @@
 from dataclasses import dataclass, fields
 from typing import Any
 
-from beholder_hooks.core.formats import dump_json, parse_json, reading
+from beholder_hooks.core.folder import Folder
+from beholder_hooks.core.formats import MOST_JSON_BYTES, dump_json, parse_json, reading
 
 PATH = "status.json"
 
@@ -27,8 +28,9 @@ class Status:
         return dump_json(vars(self))
 
     @classmethod
-    def parse(cls, data: bytes, path: str) -> "Status":
-        content = parse_json(data, path)
+    def read(cls, take: Folder) -> "Status":
+        path = f"{take}/{PATH}"
+        content = parse_json(take.read(PATH, MOST_JSON_BYTES), path)
         with reading(path):
             return cls(**{f.name: _like(f.default, content[f.name]) for f in fields(cls) if f.name in content})
 

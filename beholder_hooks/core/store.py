@@ -11,7 +11,7 @@ from beholder_hooks.core import finding, frame_files, status
 from beholder_hooks.core.census import Census
 from beholder_hooks.core.finding import Finding
 from beholder_hooks.core.folder import Folder
-from beholder_hooks.core.formats import MOST_JSON_BYTES, StoreError
+from beholder_hooks.core.formats import StoreError
 from beholder_hooks.core.health_files import COLUMNS, Chunk, Span
 from beholder_hooks.core.history import History
 from beholder_hooks.core.section import Section
@@ -39,16 +39,11 @@ def _new_name(earlier: list[str]) -> str:
     return f"{moment.strftime(_TIME)}-{secrets.token_hex(3)}"
 
 
-def _status_of(store: Folder, name: str) -> Status:
-    path = f"takes/{name}/{status.PATH}"
-    return Status.parse(store.read(path, MOST_JSON_BYTES), path)
-
-
 def _resumed_from(store: Folder, earlier: list[str], first_step: int) -> tuple[str, Status] | None:
     """The newest take that began at an earlier step. Frameworks begin a fresh run at 0 or 1."""
     for name in earlier[:-_MOST_RESUMED:-1] if first_step > 1 else ():
         with suppress(OSError, StoreError):
-            if (before := _status_of(store, name)).first_step < first_step:
+            if (before := Status.read(store / f"takes/{name}")).first_step < first_step:
                 return name, before
     return None
 
@@ -76,7 +71,7 @@ class TakeWriter:
     def beat(self, **changes: object) -> None:
         if self._before and not self._before[1].ended and self.status.heartbeat == _BEATS_TO_TELL:
             with suppress(OSError, StoreError):
-                if _status_of(self._store, self._before[0]).heartbeat != self._before[1].heartbeat:
+                if Status.read(self._store / f"takes/{self._before[0]}").heartbeat != self._before[1].heartbeat:
                     changes["continues"] = ""  # it is still running: another job, not our past
         self.status = replace(self.status, heartbeat=self.status.heartbeat + 1, **changes)  # type: ignore[arg-type]
         self.folder.write(status.PATH, self.status.dump())

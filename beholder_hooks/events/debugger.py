@@ -1,7 +1,6 @@
 """Health pills in the `events.debugger*` files of TensorBoard's old debugger plugin."""
 
 import re
-import struct
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
@@ -9,8 +8,8 @@ from contextlib import ExitStack
 from typing import Any, BinaryIO
 
 import numpy as np
-from crc32c import crc32c
 
+from beholder_hooks.core.checksums import checksum
 from beholder_hooks.core.folder import Folder
 from beholder_hooks.events import curves, logs, records, summaries
 
@@ -92,4 +91,4 @@ class DebuggerIndex:
 def _event_at(file: BinaryIO, offset: int, length: int) -> Any:
     file.seek(offset + records.HEADER)
     data = file.read(length)
-    return summaries.parse(data) if file.read(4) == struct.pack("<I", records.masked(crc32c(data))) else None
+    return summaries.parse(data) if file.read(4) == checksum(data) else None

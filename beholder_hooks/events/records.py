@@ -14,7 +14,7 @@ import numpy as np
 from crc32c import crc32c
 from numpy.lib.stride_tricks import sliding_window_view
 
-from beholder_hooks.core.formats import MASK_DELTA, masked
+from beholder_hooks.core.checksums import MASK_DELTA, checksum, masked
 
 HEADER, FRAMING = 12, 16
 SMALL = 1024  # bytes of data
@@ -66,8 +66,8 @@ def batches(file: BinaryIO, offset: int, wanted: Wanted) -> Iterator[Batch]:
             if size - offset < HEADER or len(header) < HEADER:
                 more = False
                 break
-            length, checksum = struct.unpack("<QI", header)
-            if masked(crc32c(header[:8])) != checksum or length >= _LARGEST:
+            length, stored = struct.unpack("<QI", header)
+            if masked(header[:8]) != stored or length >= _LARGEST:
                 more, damage = False, "a record's length is corrupt"
             elif offset + FRAMING + length > size:
                 more = False
@@ -114,7 +114,7 @@ class _Gathered:
             return True
         file.seek(offset + HEADER)
         data = file.read(length)
-        if file.read(4) != struct.pack("<I", masked(crc32c(data))):
+        if file.read(4) != checksum(data):
             return False
         self.large.append((offset, data))
         self.size += length
@@ -151,7 +151,7 @@ class _Gathered:
 
 @cache
 def _header_checksums() -> np.ndarray:
-    return np.array([masked(crc32c(struct.pack("<Q", length))) for length in range(SMALL + 1)], np.uint32)
+    return np.array([masked(struct.pack("<Q", length)) for length in range(SMALL + 1)], np.uint32)
 
 
 def _chain(window: bytes) -> np.ndarray:

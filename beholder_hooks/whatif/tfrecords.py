@@ -7,9 +7,7 @@ from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
 
-from crc32c import crc32c
-
-from beholder_hooks.events.records import HEADER, masked
+from beholder_hooks.events.records import HEADER, checksum
 
 _LARGEST = 256_000_000
 
@@ -29,7 +27,7 @@ def read(path: Path) -> Iterator[bytes]:
                 if length is None or length > _LARGEST:
                     raise ValueError(f"record {number} of {path.name} has a damaged or too large length")
                 data = file.read(length)
-                if file.read(4) != struct.pack("<I", masked(crc32c(data))):
+                if file.read(4) != checksum(data):
                     raise ValueError(f"record {number} of {path.name} is cut off or fails its checksum")
                 yield data
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
@@ -37,5 +35,4 @@ def read(path: Path) -> Iterator[bytes]:
 
 
 def _length(header: bytes) -> int | None:
-    intact = header[8:] == struct.pack("<I", masked(crc32c(header[:8])))
-    return struct.unpack("<Q", header[:8])[0] if intact else None
+    return struct.unpack("<Q", header[:8])[0] if header[8:] == checksum(header[:8]) else None
