@@ -1,25 +1,15 @@
-"""Training through each entry point, in blocks of steps that have Beholder either on or off.
+"""One training run through each entry point, in which a referee switches Beholder on and off.
 
-Each function builds its model and calls `conduct(run, engine)` once. `run(on, finished)` trains until `finished()`,
-which is asked before each step; `engine()` is the one Engine that lasts through all blocks.
+`referee(engine)` yields before each step whether Beholder is to be there; `engine()` gives it the run's Engine.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
-Finished = Callable[[], bool]
-Conduct = Callable[[Callable[[bool, Finished], None], Callable[[], Any]], None]
+Referee = Callable[[Callable[[], Any]], Iterator[bool]]
 
 
-def _one_engine(callback: Any) -> Callable[[], Any]:
-    """Keeps a callback's first Engine through later fits, as if they were one long run."""
-    fits, start = callback._fits, callback._fits.start
-    fits.start = lambda *arguments: fits.engine or start(*arguments)
-    fits.stop = lambda: None
-    return lambda: fits.engine
-
-
-def torch_loop(name: str, logdir: str, conduct: Conduct) -> None:
+def torch_loop(name: str, logdir: str, referee: Referee) -> None:
     import torch
     import torch_models
 
@@ -28,19 +18,16 @@ def torch_loop(name: str, logdir: str, conduct: Conduct) -> None:
     model = torch_models.build(name)
     optimizer, beholder = torch.optim.Adam(model.parameters(), 1e-6), Beholder(logdir, model, strict=True)
 
-    def run(on: bool, finished: Finished) -> None:
-        while not finished():
-            optimizer.zero_grad()
-            loss = model.loss()
-            loss.backward()
-            optimizer.step()
-            if on:
-                beholder.update(loss=loss)
-
-    conduct(run, lambda: beholder._engine)
+    for on in referee(lambda: beholder._engine):
+        optimizer.zero_grad()
+        loss = model.loss()
+        loss.backward()
+        optimizer.step()
+        if on:
+            beholder.update(loss=loss)
 
 
-def lightning(name: str, logdir: str, conduct: Conduct) -> None:
+def lightning(name: str, logdir: str, referee: Referee) -> None:
     import itertools
 
     import lightning
@@ -54,26 +41,20 @@ def lightning(name: str, logdir: str, conduct: Conduct) -> None:
             return self.model.loss()
 
         def configure_optimizers(self) -> Any:
-            return optimizer
+            return torch.optim.Adam(self.parameters(), 1e-6)
 
         def on_train_batch_end(self, *_: Any) -> None:
-            self.trainer.should_stop = self.finished()
+            on = next(turns, None)
+            trainer.callbacks, trainer.should_stop = [callback] * (on is not False), on is None
 
     module, callback = Module(), BeholderCallback(logdir, strict=True)
-    module.model = torch_models.build(name)
-    optimizer, engine = torch.optim.Adam(module.parameters(), 1e-6), _one_engine(callback)
-
-    def run(on: bool, finished: Finished) -> None:
-        quiet = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False)
-        trainer = lightning.Trainer(max_epochs=1, callbacks=[callback] * on, **quiet)
-        trainer.fit_loop.epoch_loop._batches_that_stepped = engine()._step + 1 if engine() else 0
-        module.finished = finished
-        trainer.fit(module, itertools.repeat(0))
-
-    conduct(run, engine)
+    module.model, turns = torch_models.build(name), referee(lambda: callback._fits.engine)
+    quiet = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False)
+    trainer = lightning.Trainer(max_epochs=1, callbacks=[callback] * next(turns), **quiet)
+    trainer.fit(module, itertools.repeat(0))
 
 
-def keras_fit(name: str, logdir: str, conduct: Conduct) -> None:
+def keras_fit(name: str, logdir: str, referee: Referee) -> None:
     tf = _tensorflow()
     import keras
     import keras_models
@@ -83,18 +64,18 @@ def keras_fit(name: str, logdir: str, conduct: Conduct) -> None:
     model, batch = keras_models.build(name)
     data, callback = tf.data.Dataset.from_tensors(batch).repeat(), BeholderCallback(logdir, strict=True)
 
-    def run(on: bool, finished: Finished) -> None:
-        class Stop(keras.callbacks.Callback):
-            # At the beginning of a batch, which leaves Keras's asynchronous dispatch on for the baseline.
-            def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
-                model.stop_training = finished()
+    turns = referee(lambda: callback._fits.engine)
 
-        model.fit(data, steps_per_epoch=10**9, verbose=0, callbacks=[Stop(), *[callback] * on])
+    class Switch(keras.callbacks.CallbackList):
+        def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+            on = next(turns, None)
+            self.callbacks, model.stop_training = [callback] * (on is not False), on is None
+            super().on_train_batch_begin(batch, logs)
 
-    conduct(run, _one_engine(callback))
+    model.fit(data, steps_per_epoch=10**9, verbose=0, callbacks=Switch([callback], add_history=True, model=model))
 
 
-def monitored_session(name: str, logdir: str, conduct: Conduct) -> None:
+def monitored_session(name: str, logdir: str, referee: Referee) -> None:
     tf = _tensorflow().compat.v1
 
     from beholder_hooks.tf import BeholderHook
@@ -112,12 +93,9 @@ def monitored_session(name: str, logdir: str, conduct: Conduct) -> None:
         config = tf.ConfigProto(intra_op_parallelism_threads=1, inter_op_parallelism_threads=1)
         session = tf.train.MonitoredSession(tf.train.ChiefSessionCreator(config=config), hooks=[hook])
 
-    def run(on: bool, finished: Finished) -> None:
-        session._sess._sess._sess._hooks = [hook] * on  # one session, so that both sides use the same memory
-        while not finished():
-            session.run(train)
-
-    conduct(run, lambda: hook._fits.engine)
+    for on in referee(lambda: hook._fits.engine):
+        session._sess._sess._sess._hooks = [hook] * on
+        session.run(train)
 
 
 def _tensorflow() -> Any:

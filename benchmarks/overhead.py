@@ -1,29 +1,34 @@
 """How much slower whole training steps are with default settings, unwatched and watched.
 
-One process trains one model in short blocks, with Beholder on and off by turns. Our clock stands still while Beholder
-is off, so the governor sees one unbroken run. A block's cost is the CPU time of all threads, and the worker's time is
-charged to us wherever it falls.
+One unbroken training run has Beholder on and off by turns, in pairs of short blocks whose order is drawn by lot. Our
+clock stands still while Beholder is off, so the governor sees only the steps that it is there for. A block's cost is
+the CPU time of all threads, and the worker's time is charged to us wherever it falls.
 """
 
 import argparse
 import logging
 import os
+import random
 import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
 from loops import LOOPS
 from measuring import heading, row
 
-_EARLY_UPDATES = 1024
+_BLOCK_SECONDS = 0.08
+_GROUPS = 20  # of neighbouring pairs, for the error: noise comes in spells, and our own cost in lumps
 
 
 class Clock:
+    """Takes the place of `time.monotonic` in our modules."""
+
     def __init__(self) -> None:
         self._real, self._lost = time.monotonic, 0.0
         self._stopped: float | None = None
@@ -36,63 +41,75 @@ class Clock:
         self._lost += now - (self._stopped or now)
         self._stopped = None if running else now
 
+    def pace(self, event: threading.Event) -> None:
+        """Makes the event's timeouts last by this clock, or the worker would wake again and again while it stands."""
+        wait = event.wait
+        event.wait = lambda timeout: wait(timeout + max(_BLOCK_SECONDS, timeout) * bool(self._stopped))
 
-class Conductor:
+
+class Referee:
+    """Says before each step whether Beholder is on, and prints the result at the end."""
+
     def __init__(self, label: tuple[str, str], logdir: str, seconds: float, clock: Clock) -> None:
         self._label, self._logdir, self._seconds, self._clock = label, logdir, seconds, clock
+        self._lots = random.Random(0)
 
-    def __call__(self, run: Callable[..., None], engine: Callable[[], Any]) -> None:
+    def __call__(self, engine: Callable[[], Any]) -> Iterator[bool]:
         from viewer import watching
 
-        self._run, self._engine = run, engine
-        self._block(False, 3)
-        step = self._block(False, 2)[0]
-        self._steps = max(round(0.15 / step), 2)
-        self._block(True, 1)
+        from beholder_hooks.core.schedule import UNRATIONED_UPDATES
+
+        yield True
+        self._engine = engine()
+        self._clock.pace(self._engine._worker._wake)
         # The early censuses are a fixed cost, which startup.py measures. Skip to the end of them.
-        engine()._updates, engine()._schedule.due_update = _EARLY_UPDATES, 1 << 62
-        unwatched = self._compare()
+        self._engine._updates, self._engine._schedule.due_update = UNRATIONED_UPDATES, 1 << 62
+        yield from self._block(True, 3)
+        step = (yield from self._block(False, 3))[0] / 3
+        self._steps = max(round(_BLOCK_SECONDS / step), 1)
+        step, unwatched = yield from self._compare()
         with watching(self._logdir):
-            while not engine()._schedule.demand.watched:
-                self._block(True, self._steps)
-            watched = self._compare()
+            while not self._engine._schedule.demand.watched:
+                yield from self._block(True, self._steps)
+            _, watched = yield from self._compare()
         row(*self._label, f"{step * 1e3:,.1f} ms", unwatched, watched)
 
-    def _compare(self) -> str:
-        """The mean slowdown, and twice its standard error."""
-        self._block(True, self._steps)
-        on, off = [], []
-        worker, deadline = self._worker_time(), time.perf_counter() + self._seconds
-        while time.perf_counter() < deadline:
-            for is_on in (True, False) if len(on) % 2 else (False, True):
-                (on if is_on else off).append(self._block(is_on, self._steps))
-        worker = (self._worker_time() - worker) / sum(steps for _, steps in on)
-        base = statistics.mean(cost for cost, _ in off)
-        extra = [(a - b) / base for (a, _), (b, _) in zip(on, off, strict=True)]
-        error = 2 * statistics.stdev(extra) / len(extra) ** 0.5
-        return f"{100 * (statistics.mean(extra) + worker / base):+.1f}% ± {100 * error:.1f}"
+    def _compare(self) -> Generator[bool, None, tuple[float, str]]:
+        """The seconds of a plain step, and the mean slowdown with twice its standard error."""
+        plain, extra, counts = [], [], []
+        deadline = time.perf_counter() + self._seconds
+        while time.perf_counter() < deadline or len(plain) < _GROUPS:
+            worker, blocks = self._worker_time(), {}
+            for on in self._lots.sample((True, False), 2):
+                blocks[on] = yield from self._block(on, self._steps)
+                if on and self._steps > 1:  # a short step also pays for the caches that the one before it has lost
+                    blocks["after"] = yield from self._block(False, 1)
+            step, (seconds, steps) = blocks[False][0] / self._steps, blocks[True]
+            after = blocks["after"][0] - step if "after" in blocks else 0
+            plain.append(step)
+            extra.append(seconds - steps * step + after + self._worker_time() - worker)
+            counts.append(steps)
+        step, size = statistics.mean(plain), len(plain) / _GROUPS
+        groups = [slice(round(at * size), round((at + 1) * size)) for at in range(_GROUPS)]
+        error = 2 * statistics.stdev(sum(extra[each]) / sum(counts[each]) for each in groups) / _GROUPS**0.5
+        return step, f"{sum(extra) / sum(counts) / step:+.1%} ± {100 * error / step:.1f}"
 
-    def _block(self, on: bool, steps: int) -> tuple[float, int]:
-        """CPU seconds a step, less the worker's, and the number of steps."""
-        marks: list[float] = []
+    def _block(self, on: bool, least: int) -> Generator[bool, None, tuple[float, int]]:
+        """CPU seconds, less the worker's, and the number of steps. A capture that is open gets its step."""
+        self._clock.run(on)
+        started, steps = self._training_time(), 0
+        while steps < least or (on and self._engine._capture_ahead):
+            yield on
+            steps += 1
+        self._clock.run(False)
+        return self._training_time() - started, steps
 
-        def finished() -> bool:
-            if len(marks) == 0:
-                self._clock.run(on)
-            marks.append(
-                time.process_time() - self._worker_time() if len(marks) in (0, steps) or len(marks) > steps else 0
-            )
-            done = len(marks) > steps and not (on and self._engine()._capture_ahead)
-            if done:
-                self._clock.run(False)
-            return done
-
-        self._run(on, finished)
-        return (marks[-1] - marks[0]) / (len(marks) - 1), len(marks) - 1
+    def _training_time(self) -> float:
+        # The worker's clock first: reading it brings the process's total up to date.
+        return -self._worker_time() + time.process_time()
 
     def _worker_time(self) -> float:
-        thread = self._engine() and self._engine()._worker._thread
-        return time.clock_gettime(time.pthread_getcpuclockid(thread.ident)) if thread else 0.0
+        return time.clock_gettime(time.pthread_getcpuclockid(self._engine._worker._thread.ident))
 
 
 def measure(loop: str, model: str, seconds: float) -> None:
@@ -107,7 +124,7 @@ def measure(loop: str, model: str, seconds: float) -> None:
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as logdir:
-        LOOPS[loop](model, logdir, Conductor((loop, model), logdir, seconds, clock))
+        LOOPS[loop](model, logdir, Referee((loop, model), logdir, seconds, clock))
 
 
 if __name__ == "__main__":
