@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib import import_module
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -14,6 +15,9 @@ from beholder_hooks.core import tempo
 from beholder_hooks.core.formats import Pieces, StoreError
 
 STORE = "plugins/beholder"
+_BINARY = getattr(os, "O_BINARY", 0)
+_MOST_PIECES = 1024  # IOV_MAX
+_write_some = getattr(os, "writev", lambda descriptor, pieces: os.write(descriptor, pieces[0]))
 
 
 class Stamp(NamedTuple):
@@ -40,7 +44,7 @@ class Folder:
 
     def open(self, path: str) -> BinaryIO:
         # Non-blocking, or a named pipe in the place of a file would hang us.
-        descriptor = os.open(self._path(path), os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0))
+        descriptor = os.open(self._path(path), os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | _BINARY)
         if not stat.S_ISREG(os.fstat(descriptor).st_mode):
             os.close(descriptor)
             raise StoreError(f"{self.root / path} is not a regular file")
@@ -164,8 +168,18 @@ class Log:
 
 
 def _write(path: str, data: bytes | Pieces) -> None:
-    with open(path, "xb", buffering=1 << 16) as file:
-        file.writelines([data] if isinstance(data, bytes) else data)
+    """In as few calls as the system allows: after each, the thread must win the GIL back from training."""
+    left = deque([data] if isinstance(data, bytes) else data)
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | _BINARY, 0o666)
+    try:
+        while left:
+            written = _write_some(descriptor, list(islice(left, _MOST_PIECES)))
+            while left and written >= len(left[0]):
+                written -= len(left.popleft())
+            if written:
+                left[0] = memoryview(left[0])[written:]
+    finally:
+        os.close(descriptor)
 
 
 def _stamp(status: os.stat_result) -> Stamp:

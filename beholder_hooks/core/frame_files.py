@@ -7,7 +7,8 @@ from typing import Any, get_args
 
 import numpy as np
 
-from beholder_hooks.core.formats import Pieces, dump_npz, parse_npz, reading
+from beholder_hooks.core import npz
+from beholder_hooks.core.formats import Pieces, reading
 from beholder_hooks.core.layout import Axes, Kind
 from beholder_hooks.core.sampling import Region
 from beholder_hooks.core.section import Section
@@ -35,11 +36,11 @@ def dump(step: int, sections: Sequence[Section]) -> Pieces:
         )
         parts[member].append(section.sample)
         filled[member] += section.sample.size
-    return dump_npz({"step": step, "sections": described}, parts)
+    return npz.dump({"step": step, "sections": described}, parts)
 
 
 def parse(data: bytes, path: str) -> tuple[int, list[Section]]:
-    meta, arrays = parse_npz(data, path)
+    meta, arrays = npz.parse(data, path)
     with reading(path):
         step = int(meta["step"])
         sections, room = [], len(data)

@@ -7,9 +7,10 @@ from math import prod
 
 import numpy as np
 
+from beholder_hooks.core import npz
 from beholder_hooks.core.census import Census
 from beholder_hooks.core.folder import Folder
-from beholder_hooks.core.formats import MOST_NPZ_BYTES, Pieces, dump_npz, parse_npz, reading
+from beholder_hooks.core.formats import Pieces, reading
 from beholder_hooks.core.health import Health
 from beholder_hooks.core.layout import Shape
 
@@ -81,7 +82,7 @@ class Chunk:
         return found
 
     def dump(self) -> Pieces:
-        return dump_npz({"tensors": list(self.tensors)}, {"rows": [self.rows]})
+        return npz.dump({"tensors": list(self.tensors)}, {"rows": [self.rows]})
 
     def _place(self, described: Described) -> int:
         return self.tensors.setdefault(described, len(self.tensors))
@@ -97,7 +98,7 @@ def spans(take: Folder) -> list[Span]:
 
 def read(take: Folder, span: Span) -> Chunk:
     path = f"{take}/{path_of(span)}"
-    meta, arrays = parse_npz(take.read(path_of(span), MOST_NPZ_BYTES), path)
+    meta, arrays = npz.parse(take.read(path_of(span), npz.MOST_BYTES), path)
     with reading(path):
         described: Iterator[Described] = ((str(n), str(d), tuple(map(int, shape))) for n, d, shape in meta["tensors"])
         tensors = {each: place for place, each in enumerate(described)}

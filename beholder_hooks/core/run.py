@@ -6,10 +6,10 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from itertools import islice
 
-from beholder_hooks.core import finding, frame_files, health_files, ranks
+from beholder_hooks.core import finding, frame_files, health_files, npz, ranks
 from beholder_hooks.core.finding import Finding
 from beholder_hooks.core.folder import STORE, Folder, open_logdir
-from beholder_hooks.core.formats import MOST_JSON_BYTES, MOST_NPZ_BYTES, StoreError
+from beholder_hooks.core.formats import MOST_JSON_BYTES, StoreError
 from beholder_hooks.core.frame import Frame
 from beholder_hooks.core.health import Health
 from beholder_hooks.core.health_files import Chunk, Pill, Span
@@ -65,7 +65,7 @@ class Take:
         return {name: pill for chunk in chunks for name, pill in chunk.pills(step, names).items()}
 
     def sections(self, path: str) -> tuple[int, list[Section]]:
-        return frame_files.parse(self.folder.read(path, MOST_NPZ_BYTES), f"{self.folder}/{path}")
+        return frame_files.parse(self.folder.read(path, npz.MOST_BYTES), f"{self.folder}/{path}")
 
 
 class Run:

@@ -9,8 +9,8 @@ from werkzeug import Request, Response
 from werkzeug.exceptions import NotFound
 from werkzeug.wsgi import wrap_file
 
+from beholder_hooks.core import npz
 from beholder_hooks.core.folder import Folder
-from beholder_hooks.core.formats import MOST_NPZ_BYTES
 from beholder_hooks.core.recording import FOLDER
 from beholder_hooks.plugin.web import HEADERS
 
@@ -43,5 +43,5 @@ def _zip(spool: Folder, name: str) -> IO[bytes]:
     file = tempfile.TemporaryFile()  # noqa: SIM115 (the response closes it)
     with zipfile.ZipFile(file, "w") as archive:
         for frame in sorted(spool.files()):
-            archive.writestr(f"{name}/{frame}", spool.read(frame, MOST_NPZ_BYTES))
+            archive.writestr(f"{name}/{frame}", spool.read(frame, npz.MOST_BYTES))
     return file
