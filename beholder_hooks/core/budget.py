@@ -5,7 +5,8 @@ from statistics import median
 
 LIVE_SHARE = 0.03  # on top of the unwatched costs, which stay under `overhead`
 # Shares of `overhead`. The rest is left for the cheap canaries, for polling, and for the caches that we disturb.
-KEYFRAME_SHARE, CENSUS_SHARE, CANARY_SHARE = 0.08, 0.17, 0.12
+KEYFRAME_SHARE, CENSUS_SHARE, CANARY_SHARE = 0.08, 0.17, 0.15
+SECOND_OPINION = 4  # the weights' canary pays this many times its cost where the gradients have one too
 
 
 class Account:

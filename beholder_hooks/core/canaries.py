@@ -4,6 +4,7 @@ Watching the loss alone is too late: a NaN born in the backward pass reaches it 
 The earliest layer is the last that the backward pass visits, so its gradient catches a NaN from any later one.
 """
 
+import sys
 from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from beholder_hooks.core.subjects import Tensor
 
 SURGE = 30  # a loss or gradient this many times its earlier level asks for a census
 _MOST_PENDING = 256
+_LARGEST = sys.float_info.max
 
 
 @dataclass(frozen=True)
@@ -33,24 +35,24 @@ class Trip:
 
 
 class _Canary:
-    __slots__ = ("gauge", "level", "name", "step", "surges", "tensor", "type", "value")
+    __slots__ = ("bound", "gauge", "history", "name", "read", "step", "tensor", "type", "value")
 
     def __init__(self, name: str, surges: bool) -> None:
-        self.name, self.surges = name, surges
+        self.name = name
         self.tensor: Tensor | None = None
+        self.read: Callable[[], Any] | None = None
         self.step: int | None = None
-        self.value = self.level = 0.0
+        self.value = 0.0
+        self.bound = 0.0 if surges else _LARGEST  # up to this size, a figure is no news
+        self.history: deque[float] = deque(maxlen=1000 if name == "loss" else 0)
         self.type: type | None = None  # of the array for which `gauge` was chosen
         self.gauge: Callable[[Any], float | Pending]
 
-    def figure(self, given: Any) -> float | Pending | None:
-        # After a training step the caches are cold and every call costs a microsecond, so the route is worked out once.
-        array = given if self.tensor is None else self.tensor.read()
-        if array is None:
-            return None
-        if type(array) is not self.type:
-            self.gauge, self.type = backends.gauge_for(array, signed=self.name == "loss"), type(array)
-        return self.gauge(array)
+    def watch(self, tensor: Tensor) -> None:
+        self.tensor, self.read, self.type = tensor, tensor.read, None
+
+    def route(self, array: Any) -> None:
+        self.gauge, self.type = backends.gauge_for(array, signed=self.name == "loss"), type(array)
 
 
 class Canaries:
@@ -58,10 +60,10 @@ class Canaries:
         self.trips: list[Trip] = []
         self.surged = False
         self.settled = False  # keep the first choice, so that all ranks watch the same tensor
-        self.losses: deque[float] = deque(maxlen=1000)
         self.pending: deque[tuple[_Canary, int, Pending]] = deque(maxlen=_MOST_PENDING)
         self._guard = guard
         self._canaries = {kind: _Canary(kind, kind in ("loss", "gradients")) for kind in _KINDS}
+        self.losses = self._canaries["loss"].history
 
     @property
     def loss(self) -> float | None:
@@ -91,27 +93,41 @@ class Canaries:
             if tensor is not None:
                 if name != self._canaries[source].name:
                     self._canaries[source] = _Canary(name, source == "gradients")
-                self._canaries[source].tensor, self._canaries[source].type = tensor, None
+                self._canaries[source].watch(tensor)
                 # Gradients that were taken during the step have been clipped since.
                 if self._canaries[source].step is None and source not in catalog.subject.fleeting and not census.scaled:
                     self.check(source, census.step)
 
-    def watches(self, kind: str, belongs: Callable[[Tensor], bool]) -> bool:
+    def watches(self, kind: str, belongs: Callable[[Tensor], bool] | None = None) -> bool:
         tensor = self._canaries[kind].tensor
-        return tensor is not None and belongs(tensor)
+        return tensor is not None and (belongs is None or belongs(tensor))
 
-    def check(self, kind: str, step: int, given: Any = None) -> None:
-        """Never waits for a device: a figure that is not ready is read at a later step."""
+    def check(self, kind: str, step: int, array: Any = None) -> None:
+        """Never waits for a device: a figure that is not ready is read at a later step.
+
+        After a training step the caches are cold and each call costs two microseconds, so a quiet check makes few.
+        """
         canary = self._canaries[kind]
         try:
-            figure = canary.figure(_first(given) if kind == "arrays" else given)
+            if canary.read is not None:
+                array = canary.read()
+            elif kind == "arrays":
+                array = _first(array)
+            if array is None:
+                return
+            if type(array) is not canary.type:
+                canary.route(array)
+            figure = canary.gauge(array)
         except Exception as error:
             self._guard.fail("show" if kind == "arrays" else "check the", kind, error)
             return
-        if type(figure) is float:
-            self._note(canary, step, figure)
-        elif figure is not None:
+        if type(figure) is not float:
             self.pending.append((canary, step, figure))  # type: ignore[arg-type]
+        elif -canary.bound <= figure <= canary.bound:
+            canary.step, canary.value = step, figure
+            canary.history.append(figure)
+        else:
+            self._note(canary, step, figure)
 
     def collect(self, wait: bool = False) -> None:
         pending = self.pending
@@ -124,9 +140,12 @@ class Canaries:
         canary = self._canaries[kind]
         if canary.step != step:
             return kind != "gradients"
-        figure = canary.figure(_first(arrays))
-        now = figure if figure is None or isinstance(figure, float) else figure.result(1.0)
-        return repr(now) == repr(canary.value)
+        array = _first(arrays) if canary.read is None else canary.read()
+        if array is None:
+            return False
+        canary.route(array)
+        figure = canary.gauge(array)
+        return repr(figure if isinstance(figure, float) else figure.result(1.0)) == repr(canary.value)
 
     def _last_clean(self, canary: _Canary) -> int | None:
         """A finite loss vouches for its forward pass only. What followed it takes another canary's word."""
@@ -141,12 +160,11 @@ class Canaries:
         if not -inf < value < inf:
             if isfinite(canary.value):
                 self.trips.append(Trip(canary.name, self._last_clean(canary), step))
-        elif canary.surges and abs(value) > SURGE * canary.level:
-            self.surged |= canary.level > 0
-            canary.level = abs(value)
+        elif abs(value) > canary.bound:
+            self.surged |= canary.bound > 0
+            canary.bound = min(SURGE * abs(value), _LARGEST)
         canary.step, canary.value = step, value
-        if canary.name == "loss":
-            self.losses.append(value)
+        canary.history.append(value)
 
 
 _KINDS = ("loss", "weights", "gradients", "arrays")

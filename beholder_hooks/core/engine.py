@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from beholder_hooks.core import ranks
+from beholder_hooks.core import budget, ranks
 from beholder_hooks.core.capture import Capture
 from beholder_hooks.core.catalog import NOTHING, Catalog, Given
 from beholder_hooks.core.controls import SOURCES
@@ -55,7 +55,7 @@ class Engine:
         self._monitor = Monitor(options, self.guard)
         self._store, self._given_rank = logdir / STORE, rank
         self._in_lockstep = False  # the other ranks must stop at the very step at which this one does
-        self._checks = options.health != "off"
+        self._checks, self._insistent = options.health != "off", bool(options.histogram_every)
         self._capture_ahead: Capture | None = None
         self._updates = 0  # in this take
         self._step, self._stride = -1, 1
@@ -67,10 +67,9 @@ class Engine:
 
     def begin(self, step: int | None = None) -> Capture | None:
         """Opens the coming step's capture, if anything of it must be taken while the step runs."""
-        schedule = self._schedule
         if self._capture_ahead is None and not self.closed:
             step = self._step + self._stride if step is None else step
-            if self._updates >= schedule.due_update or _clock() >= schedule.due_at or self._delivery.insists(step):
+            if self._is_due(step):
                 with self.guard("capture a step"):
                     self._open_ahead(step)
         return self._capture_ahead
@@ -78,7 +77,7 @@ class Engine:
     def may_skip(self) -> bool:
         """For an adapter to which even learning the step is dear: whether it may leave the coming step out."""
         now = _clock()
-        busy = self._capture_ahead is not None or now >= self._schedule.due_at or self._options.histogram_every
+        busy = self._capture_ahead is not None or now >= self._schedule.due_at or self._insistent
         return not busy and not self._affords_canary(now)
 
     def pay_for_canary(self, seconds: float) -> None:
@@ -88,24 +87,29 @@ class Engine:
     def gradients_ready(
         self,
         step: int,
-        belongs: Callable[[Tensor], bool] = lambda tensor: True,
+        belongs: Callable[[Tensor], bool] | None = None,
         note: str = "",
         extra_seconds: float = 0,
     ) -> None:
-        """The gradients for which `belongs` holds are complete, and not yet clipped."""
+        """The gradients, or those for which `belongs` holds, are complete and not yet clipped."""
         if self.closed:
             return
+        monitor = self._monitor
+        canaries = monitor.canaries
+        if self._checks and not self.subject.scaled() and (belongs is None or canaries.watches("gradients", belongs)):
+            canaries.check("gradients", step)
+        if self._capture_ahead is None and not canaries.trips:
+            return
         with self.guard("capture a step"):
-            monitor, started = self._monitor, _clock()
-            if self._checks and not self.subject.scaled() and monitor.canaries.watches("gradients", belongs):
-                monitor.canaries.check("gradients", step)
+            started = _clock()
             if monitor.is_alarmed():
                 self._capture_ahead = self._alarmed(self._capture_ahead, step)
             capture = self._capture_ahead
             if capture is not None and capture.wants("gradients"):
                 if capture.plan.keyframe or capture.plan.census:
                     self._catalog.refresh()
-                tensors = {name: each for name, each in self._catalog.tensors("gradients").items() if belongs(each)}
+                listed = self._catalog.tensors("gradients")
+                tensors = {name: each for name, each in listed.items() if belongs is None or belongs(each)}
                 capture.add("gradients", tensors)
                 for name in tensors if note else ():
                     capture.amend(name, note=note)
@@ -123,9 +127,8 @@ class Engine:
         if type(step) is not int or step < self._step:
             step = self._step + 1 if step is None else self._odd_step(step)
         self._catalog.given = given
-        schedule = self._schedule
         alarmed = self._checks and self._check(step, given[1], loss)
-        due = self._updates >= schedule.due_update or _clock() >= schedule.due_at or self._delivery.insists(step)
+        due = self._is_due(step)
         self._stride, self._worker.step, self._step = step - self._step if self._updates else 1, step, step
         self._updates += 1
         if due or alarmed or self._capture_ahead is not None:
@@ -165,6 +168,12 @@ class Engine:
             self._monitor, self._updates = Monitor(self._options, self.guard), 0
         return step
 
+    def _is_due(self, step: int) -> bool:
+        schedule = self._schedule
+        if self._updates >= schedule.due_update or _clock() >= schedule.due_at:
+            return True
+        return self._insistent and self._delivery.insists(step)
+
     def _affords_canary(self, now: float) -> bool:
         return (
             self._updates < UNRATIONED_UPDATES or self._in_lockstep or now >= self._schedule.canary_account.solvent_at
@@ -180,7 +189,8 @@ class Engine:
             now = _clock()
             if loss is None or canaries.trips or self._affords_canary(now):
                 canaries.check("weights", step)
-                self.pay_for_canary(_clock() - now)
+                is_second = canaries.watches("gradients") and not subject.scaled()
+                self.pay_for_canary((_clock() - now) * (budget.SECOND_OPINION if is_second else 1))
             if arrays is not None:
                 canaries.check("arrays", step, arrays)
             if canaries.pending:
@@ -243,7 +253,9 @@ class Engine:
             # What is stored should be whole, so if part of it has gone by, it waits for begin().
             waits = self.subject.fleeting and update > 0 and self._options.health != "every_step"
             capture = self._open(Plan() if waits else schedule.plan(started, update), step)
-        capture.plan = replace(self._with_histograms(capture.plan, step), show_all=schedule.demand.controls.show_all)
+        capture.plan = self._with_histograms(capture.plan, step)  # one that was opened ahead only forecast the step
+        if capture.plan.show_all != (show_all := schedule.demand.controls.show_all):
+            capture.plan = replace(capture.plan, show_all=show_all)
         if self._monitor.is_alarmed():
             self._alarmed(capture, step)
         demand = None if capture.demand else schedule.live(started, capture.plan.keyframe)

@@ -22,7 +22,7 @@ class Tempo:
 
 
 LOCAL = Tempo(
-    poll_watched=0.15, poll_unwatched=0.4, heartbeat=1, silence=5, flush=2, keyframe=1, histogram=5, renew=0, lease=3,
+    poll_watched=0.15, poll_unwatched=0.45, heartbeat=1, silence=5, flush=2, keyframe=1, histogram=5, renew=0, lease=3,
     search=0.5, fps=inf,
 )  # fmt: skip
 REMOTE = Tempo(

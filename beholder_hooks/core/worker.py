@@ -26,6 +26,7 @@ from beholder_hooks.core.variance import Window
 _FIRST_POLL_WAIT, _CLOSE_WAIT = 0.1, 10.0
 _MOST_QUEUED_BYTES = 48_000_000
 _STALL_SECONDS = 5.0
+_SLACK = 0.07  # a wake-up costs more than a poll, so a poll waits this long for a frame or a heartbeat to share one
 _WRITING = "use the log directory"  # one cause, however many files fail
 
 
@@ -140,7 +141,7 @@ class Worker:
                 break
             self._attempt(self._flush)
             if not self._closing:
-                self._wake.wait(max(min(self._poll_at, self._beat_at) - time.monotonic(), 0.001))
+                self._wake.wait(max(min(self._poll_at, self._beat_at) - time.monotonic(), 0) + _SLACK)
         self._recorder.stop()
         self._end_take(self.step)
         self._ended = True

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.ops.gen_resource_variable_ops import read_variable_op
 
 from beholder_hooks.core.backends import NUMPY
 from beholder_hooks.tf.device import DeviceBackend
@@ -31,7 +32,7 @@ class TensorFlowBackend(DeviceBackend):
 
 def _read(array: Any) -> Any:
     if type(array).__name__ == "ResourceVariable" and tf.executing_eagerly():  # past the bookkeeping for tapes
-        return tf.raw_ops.ReadVariableOp(resource=array.handle, dtype=array.dtype)
+        return read_variable_op(array.handle, array.dtype)
     if isinstance(array, tf.SparseTensor):
         return tf.sparse.to_dense(tf.sparse.reorder(array))
     if "AutoCast" in type(array).__name__:  # it would round itself to the compute type

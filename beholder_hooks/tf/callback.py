@@ -56,15 +56,19 @@ class BeholderCallback(_callback_class()):  # type: ignore[misc]
         self._fit = None
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
-        with self._fits.guard("follow fit()"):
+        try:  # free, where `with guard(...)` is four calls with cold caches
             if self._fit is None:  # not earlier: another callback may restore a checkpoint in on_train_begin
                 self._fit = _Fit(self.model, self._fits, self._logdir, self._probe)
             self._fit.begin(batch)
+        except Exception as error:
+            self._fits.guard.fail("follow fit()", "", error)
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        if self._fit is not None:
-            with self._fits.guard("follow fit()"):
+        try:
+            if self._fit is not None:
                 self._fit.end(batch, logs.get("loss") if logs else None)
+        except Exception as error:
+            self._fits.guard.fail("follow fit()", "", error)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if self._fit is not None:

@@ -15,7 +15,7 @@ from beholder_hooks.core.subjects import Tensor
 from beholder_hooks.tf.graph import Extras
 from beholder_hooks.tf.session import Session, Slicer, add_slicers
 
-_FETCH_SECONDS = 2e-4  # about what TensorFlow takes to add the loss to a run and to read the global step
+_FETCH_SECONDS = 6e-4  # about what it costs to add the loss to an occasional run, and to read the global step
 
 
 class BeholderHook(tf.compat.v1.train.SessionRunHook):

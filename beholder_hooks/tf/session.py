@@ -1,6 +1,6 @@
 """The variables of a TF1 session."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar
@@ -15,6 +15,7 @@ from beholder_hooks.core.layout import Shape
 from beholder_hooks.core.subjects import Subject, Tensor
 
 _BUNDLE_VALUES = 1_000_000
+_THIS_THREAD = -1
 
 
 class Slicer:
@@ -49,7 +50,7 @@ class Session(Subject):
         self._slicers = slicers or {}
         self._bundles: dict[str, dict[str, Any]] = {}
         self._fetched: dict[str, np.ndarray] = {}
-        self._callables: dict[str, Any] = {}
+        self._callables: dict[tuple[str, ...], Any] = {}
 
     def tensors(self, source: str) -> Iterator[Tensor]:
         if source != "weights":
@@ -73,11 +74,7 @@ class Session(Subject):
             )  # fmt: skip
 
     def value(self, variable: Any) -> np.ndarray:
-        """For what is read at every step: `session.run` spends most of its time in Python."""
-        if variable.name not in self._callables:
-            options = config_pb2.CallableOptions(fetch=[self._session.graph.as_graph_element(variable).name])
-            self._callables[variable.name] = self._session._make_callable_from_options(options)
-        return np.asarray(self._callables[variable.name]()[0])
+        return self._fetch((variable.name,), [variable])[0]
 
     def sample(self, variable: Any, slices: Slices) -> np.ndarray:
         if variable.name in self._slicers:
@@ -87,10 +84,19 @@ class Session(Subject):
     def whole(self, variable: Any) -> np.ndarray:
         if variable.name not in self._fetched:
             try:
-                self._fetched = self._session.run(self._bundles[variable.name])
+                bundle = self._bundles[variable.name]
+                self._fetched = dict(zip(bundle, self._fetch(tuple(bundle), bundle.values()), strict=True))
             except tf.errors.FailedPreconditionError:  # another of the bundle may be uninitialized
-                self._fetched = self._session.run({variable.name: variable})
-        return np.asarray(self._fetched[variable.name])
+                self._fetched = {variable.name: self.value(variable)}
+        return self._fetched[variable.name]
+
+    def _fetch(self, names: tuple[str, ...], variables: Iterable[Any]) -> list[np.ndarray]:
+        """`session.run` would spend most of its time in Python, and wake a pool of threads that then spin."""
+        if names not in self._callables:
+            fetches = [self._session.graph.as_graph_element(variable).name for variable in variables]
+            options = config_pb2.CallableOptions(fetch=fetches, run_options={"inter_op_thread_pool": _THIS_THREAD})
+            self._callables[names] = self._session._make_callable_from_options(options)
+        return list(map(np.asarray, self._callables[names]()))
 
     def _read(self, variable: Any) -> "_InSession":
         self._fetched = {}

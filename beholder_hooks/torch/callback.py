@@ -48,43 +48,55 @@ class BeholderCallback(*_callback_classes()):  # type: ignore[misc]
             model = TorchModel(pl_module, Scaling(getattr(trainer.precision_plugin, "scaler", None)))
             self._fits.start(self._logdir or _logger_directory(trainer), model, trainer.global_rank)
 
+    # These three run at every step, with cold caches. There `try` is free, and `with guard(...)` is four calls.
+
     def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int) -> None:
-        with self._fits.guard("follow the Trainer"):
-            if self._fits.engine is not None and not trainer.fit_loop._should_accumulate():
+        try:
+            if self._fits.engine is not None and not _accumulates(trainer):
                 self._fits.engine.begin(_step(trainer))
+        except Exception as error:
+            self._fits.guard.fail("follow the Trainer", "", error)
 
     def on_before_optimizer_step(self, trainer: Any, pl_module: Any, optimizer: Any) -> None:
         engine = self._fits.engine
-        with self._fits.guard("follow the Trainer"):
-            if engine is None or not isinstance(engine.subject, TorchModel):
-                return
+        if engine is None or not isinstance(engine.subject, TorchModel):
+            return
+        try:
             engine.subject.scaling.optimizer = optimizer
             if len(trainer.optimizers) == 1:
                 engine.gradients_ready(_step(trainer))
             else:  # the others' parameters hold leftovers
                 own = {id(parameter) for group in optimizer.param_groups for parameter in group["params"]}
                 engine.gradients_ready(_step(trainer), lambda tensor: id(tensor.owner and tensor.owner()) in own)
+        except Exception as error:
+            engine.guard.fail("follow the Trainer", "", error)
 
     def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         engine = self._fits.engine
-        with self._fits.guard("follow the Trainer"):
-            if engine is None:
-                return
+        if engine is None:
+            return
+        try:
             loss = outputs.get("loss") if isinstance(outputs, dict) else outputs
             if loss is not None and trainer.accumulate_grad_batches > 1:
                 loss = loss * trainer.accumulate_grad_batches  # Lightning has divided it
-            if trainer.fit_loop._should_accumulate():
+            if _accumulates(trainer):
                 engine.note_loss(_step(trainer), loss)
             else:
                 engine.step(_step(trainer), loss=loss)
             if engine.should_stop:
                 trainer.should_stop = True
+        except Exception as error:
+            engine.guard.fail("follow the Trainer", "", error)
 
     def on_train_end(self, trainer: Any, pl_module: Any) -> None:
         self._fits.stop()
 
     def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
         self._fits.stop()
+
+
+def _accumulates(trainer: Any) -> bool:
+    return trainer.accumulate_grad_batches > 1 and trainer.fit_loop._should_accumulate()
 
 
 def _step(trainer: Any) -> int:

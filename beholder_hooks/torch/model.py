@@ -15,6 +15,7 @@ from beholder_hooks.torch.scaling import Scaling
 from beholder_hooks.torch.tree import joined, places
 
 _OUT_IN = (nn.Linear, nn.modules.conv._ConvNd, nn.RNNBase, nn.RNNCellBase, nn.MultiheadAttention)
+_UNINITIALIZED = (nn.UninitializedParameter, nn.UninitializedBuffer)
 
 
 class TorchModel(Subject):
@@ -41,13 +42,13 @@ class TorchModel(Subject):
                             source, joined(name, key), partial(_look_up, self.root, path, table, key), layer, value
                         )
 
-    def _tensor(self, source: str, name: str, read: Callable[[], Any], layer: Any, value: Any) -> Tensor:
+    def _tensor(self, source: str, name: str, read: "partial[Any]", layer: Any, value: Any) -> Tensor:
         axes = _axes(layer, name)
         is_flat = getattr(value, "_fsdp_flattened", False) or getattr(value, "_is_flat_param", False)
         shard = "this rank's shard, flattened" if is_flat else ""
         if source == "gradients":
             scale = partial(self.scaling.factor, read)
-            return Tensor(name, partial(_gradient, read), axes, shard, scale=scale, owner=read)
+            return Tensor(name, partial(_gradient, *read.args), axes, shard, scale=scale, owner=read)
         if isinstance(value, nn.Parameter):
             return Tensor(
                 name, read, axes, shard or "frozen" * (not value.requires_grad), trainable=value.requires_grad
@@ -79,11 +80,11 @@ def _look_up(module: Any, path: tuple[str, ...], table: str, key: str) -> Any:
         if module is None:
             return None
     value = getattr(module, table).get(key)
-    return None if isinstance(value, nn.parameter.UninitializedTensorMixin) else value
+    return value if type(value) is nn.Parameter or not isinstance(value, _UNINITIALIZED) else None
 
 
-def _gradient(read: Callable[[], Any]) -> Any:
-    parameter = read()
+def _gradient(*place: Any) -> Any:
+    parameter = _look_up(*place)
     return parameter.grad if parameter is not None and parameter.requires_grad and parameter.is_leaf else None
 
 
