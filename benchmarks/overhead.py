@@ -22,6 +22,10 @@ from typing import Any
 from loops import LOOPS
 from measuring import heading, row
 
+_SECONDS = {"tiny": 80, "small": 120, "resnet18": 140, "gpt2": 320}
+_SMALL = ("tiny", "small")
+# Otherwise glibc maps a large model's gradients afresh at each step, and page faults make steps differ by 20%.
+_KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40), "MALLOC_ARENA_MAX": "1"}
 _BLOCK_SECONDS = 0.08
 _GROUPS = 20  # of neighbouring pairs, for the error: noise comes in spells, and our own cost in lumps
 
@@ -67,17 +71,22 @@ class Referee:
         yield from self._block(True, 3)
         step = (yield from self._block(False, 3))[0] / 3
         self._steps = max(round(_BLOCK_SECONDS / step), 1)
-        step, unwatched = yield from self._compare()
+        step, unwatched = yield from self._compare(self._seconds)
         with watching(self._logdir):
             while not self._engine._schedule.demand.watched:
                 yield from self._block(True, self._steps)
-            _, watched = yield from self._compare()
+            _, watched = yield from self._compare(self._seconds / 2)
         row(*self._label, f"{step * 1e3:,.1f} ms", unwatched, watched)
 
-    def _compare(self) -> Generator[bool, None, tuple[float, str]]:
+    def _compare(self, duration: float) -> Generator[bool, None, tuple[float, str]]:
         """The seconds of a plain step, and the mean slowdown with twice its standard error."""
+        # A large model has a census only once in minutes. Starting with one errs against us.
+        schedule = self._engine._schedule
+        schedule.census_account.forgive()
+        schedule.keyframe_account.forgive()
+        schedule.settle()
         plain, extra, counts = [], [], []
-        deadline = time.perf_counter() + self._seconds
+        deadline = time.perf_counter() + duration
         while time.perf_counter() < deadline or len(plain) < _GROUPS:
             worker, blocks = self._worker_time(), {}
             for on in self._lots.sample((True, False), 2):
@@ -130,8 +139,8 @@ def measure(loop: str, model: str, seconds: float) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--loops", nargs="+", choices=LOOPS, default=list(LOOPS))
-    parser.add_argument("--models", nargs="+", default=["tiny", "small", "resnet18", "gpt2"])
-    parser.add_argument("--seconds", type=float, default=120, help="for each figure")
+    parser.add_argument("--models", nargs="+", choices=_SECONDS, default=list(_SECONDS))
+    parser.add_argument("--seconds", type=float, help="for an unwatched figure; a watched one takes half")
     parser.add_argument("--here", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.here:
@@ -140,6 +149,8 @@ if __name__ == "__main__":
     heading("Entry point", "Model", "Step", "Unwatched", "Watched")
     environment = {**os.environ, "TF_CPP_MIN_LOG_LEVEL": "3", "OMP_NUM_THREADS": "1"}
     for loop in args.loops:
-        for model in [each for each in args.models if each in ("tiny", "small") or loop != "session"]:
-            arguments = ["--here", "--loops", loop, "--models", model, "--seconds", str(args.seconds)]
-            subprocess.run([sys.executable, __file__, *arguments], check=True, env=environment)
+        for model in [each for each in args.models if each in _SMALL or loop != "session"]:
+            seconds = args.seconds or _SECONDS[model]
+            arguments = ["--here", "--loops", loop, "--models", model, "--seconds", str(seconds)]
+            allocator = {} if model in _SMALL else _KEEP_MEMORY
+            subprocess.run([sys.executable, __file__, *arguments], check=True, env=environment | allocator)

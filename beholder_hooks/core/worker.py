@@ -223,7 +223,8 @@ class Worker:
             (recorded if key == (window[-1].name, RECORDED) else shown).append(variance.reduce(window, controls))
         if shown:
             self._take.write_live(frame.step, shown)
-        self._schedule.live_account.spend(time.monotonic(), self._typical(time.thread_time() - started))
+        cost = self._typical(time.thread_time() - started) + budget.HANDOVER_SECONDS
+        self._schedule.live_account.spend(time.monotonic(), cost)
         if recorded and self._schedule.demand.controls.recording:
             self._recorder.add(frame.step, recorded, controls, frame.recordable)
 
