@@ -116,19 +116,20 @@ def pieces(array: Any, most: int) -> Iterator[Any]:
             yield from pieces(array[row], most)
 
 
-def gauge_for(like: Any, signed: bool) -> Callable[[Any], float | Pending]:
-    """The way to a canary's figure for arrays like this one: their mean if `signed`, or else their size."""
+def figure_of(array: Any, signed: bool) -> float | Pending:
+    """A canary's figure: the array's mean if `signed`, or else its size."""
+    backend, prepared = resolve(array)
+    return backend.mean(prepared) if signed else backend.gauge(prepared)
+
+
+def shortcut_for(like: Any, signed: bool) -> Callable[[Any], float | Pending] | None:
+    """A way to that figure in a few microseconds for arrays like this one, if there is one."""
     if isinstance(like, Future):
         return lambda future: future
     if isinstance(like, float | np.floating):
         return float
-
-    def in_general(array: Any) -> float | Pending:
-        backend, prepared = resolve(array)
-        return backend.mean(prepared) if signed else backend.gauge(prepared)
-
     backend = _backend_of(type(like))  # type: ignore[arg-type]
-    return (backend and backend.shortcut(like, signed)) or in_general
+    return None if backend is None else backend.shortcut(like, signed)
 
 
 def shard_note(array: Any) -> str:

@@ -7,7 +7,6 @@ LIVE_SHARE = 0.033  # on top of the unwatched costs, which stay under `overhead`
 HANDOVER_SECONDS = 4e-4  # of a frame, which no timer sees: the worker wakes, and training waits for the GIL
 # Shares of `overhead`. The rest is left for the cheap canaries, for polling, and for the caches that we disturb.
 KEYFRAME_SHARE, CENSUS_SHARE, CANARY_SHARE = 0.08, 0.17, 0.15
-SECOND_OPINION = 4  # the weights' canary pays this many times its cost where the gradients have one too
 
 
 class Account:

@@ -8,6 +8,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from math import inf, isfinite
 from typing import Any
 
@@ -35,7 +36,7 @@ class Trip:
 
 
 class _Canary:
-    __slots__ = ("bound", "gauge", "history", "name", "read", "step", "tensor", "type", "value")
+    __slots__ = ("bound", "cheap", "gauge", "history", "name", "read", "step", "tensor", "type", "value")
 
     def __init__(self, name: str, surges: bool) -> None:
         self.name = name
@@ -46,13 +47,17 @@ class _Canary:
         self.bound = 0.0 if surges else _LARGEST  # up to this size, a figure is no news
         self.history: deque[float] = deque(maxlen=1000 if name == "loss" else 0)
         self.type: type | None = None  # of the array for which `gauge` was chosen
+        self.cheap = False  # checking it costs no more than accounting for it would
         self.gauge: Callable[[Any], float | Pending]
 
     def watch(self, tensor: Tensor) -> None:
         self.tensor, self.read, self.type = tensor, tensor.read, None
 
     def route(self, array: Any) -> None:
-        self.gauge, self.type = backends.gauge_for(array, signed=self.name == "loss"), type(array)
+        signed = self.name == "loss"
+        shortcut = backends.shortcut_for(array, signed)
+        self.gauge = shortcut or partial(backends.figure_of, signed=signed)
+        self.type, self.cheap = type(array), shortcut is not None
 
 
 class Canaries:
@@ -64,6 +69,10 @@ class Canaries:
         self._guard = guard
         self._canaries = {kind: _Canary(kind, kind in ("loss", "gradients")) for kind in _KINDS}
         self.losses = self._canaries["loss"].history
+
+    @property
+    def weights_are_cheap(self) -> bool:
+        return self._canaries["weights"].cheap
 
     @property
     def loss(self) -> float | None:
@@ -98,9 +107,9 @@ class Canaries:
                 if self._canaries[source].step is None and source not in catalog.subject.fleeting and not census.scaled:
                     self.check(source, census.step)
 
-    def watches(self, kind: str, belongs: Callable[[Tensor], bool] | None = None) -> bool:
+    def watches(self, kind: str, belongs: Callable[[Tensor], bool]) -> bool:
         tensor = self._canaries[kind].tensor
-        return tensor is not None and (belongs is None or belongs(tensor))
+        return tensor is not None and belongs(tensor)
 
     def check(self, kind: str, step: int, array: Any = None) -> None:
         """Never waits for a device: a figure that is not ready is read at a later step.
@@ -148,13 +157,11 @@ class Canaries:
         return repr(figure if isinstance(figure, float) else figure.result(1.0)) == repr(canary.value)
 
     def _last_clean(self, canary: _Canary) -> int | None:
-        """A finite loss vouches for its forward pass only. What followed it takes another canary's word."""
-        others = [
-            each.step for each in map(self._canaries.get, ("weights", "gradients")) if each and each.step is not None
-        ]
-        if canary.name != "loss" or canary.step is None or not others:
+        """A finite loss or gradient vouches for the step before. Only the weights can vouch for the optimizer."""
+        weights, gradients = self._canaries["weights"].step, self._canaries["gradients"].step
+        if canary.name != "loss" or canary.step is None or weights is None:
             return canary.step
-        return min(canary.step, max(others))
+        return min(canary.step, weights if gradients is None else max(weights, min(gradients, canary.step) - 1))
 
     def _note(self, canary: _Canary, step: int, value: float) -> None:
         if not -inf < value < inf:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from beholder_hooks.core import budget, ranks
+from beholder_hooks.core import ranks
 from beholder_hooks.core.capture import Capture
 from beholder_hooks.core.catalog import NOTHING, Catalog, Given
 from beholder_hooks.core.controls import SOURCES
@@ -186,11 +186,11 @@ class Engine:
                 canaries.check("loss", step, loss)
             if "gradients" not in subject.fleeting and not subject.scaled():
                 canaries.check("gradients", step)
-            now = _clock()
-            if loss is None or canaries.trips or self._affords_canary(now):
+            if canaries.weights_are_cheap or loss is None or canaries.trips:
                 canaries.check("weights", step)
-                is_second = canaries.watches("gradients") and not subject.scaled()
-                self.pay_for_canary((_clock() - now) * (budget.SECOND_OPINION if is_second else 1))
+            elif self._affords_canary(now := _clock()):
+                canaries.check("weights", step)
+                self.pay_for_canary(_clock() - now)
             if arrays is not None:
                 canaries.check("arrays", step, arrays)
             if canaries.pending:

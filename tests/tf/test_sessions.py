@@ -5,6 +5,7 @@ import pytest
 import tensorflow.compat.v1 as tf
 
 from beholder_hooks import Beholder, read_run
+from beholder_hooks.core.schedule import UNRATIONED_UPDATES
 from beholder_hooks.tf import BeholderHook
 from tests.support import oracles
 from tests.support.watching import takes, watched_closely
@@ -115,3 +116,16 @@ def test_the_picture_moves_even_if_the_script_never_advances_its_global_step(log
             for _ in range(5):
                 session.run(train)
     assert read_run(logdir).frame(0)["weights/w:0"].values == 5
+
+
+def test_a_nan_among_steps_that_the_hook_skips_lies_in_the_interval_that_is_reported(logdir):
+    fault = UNRATIONED_UPDATES + 300
+    with tf.Graph().as_default():
+        target = tf.placeholder(tf.float32, [])
+        loss = tf.reduce_sum((tf.get_variable("w", initializer=[1.0, 2.0]) - target) ** 2)
+        train = tf.train.GradientDescentOptimizer(1e-4).minimize(loss, tf.train.get_or_create_global_step())
+        with tf.train.MonitoredSession(hooks=[BeholderHook(logdir, loss=loss, strict=True)]) as session:
+            for step in range(1, fault + 100):
+                session.run(train, {target: np.nan if step == fault else 0})
+    (finding,) = read_run(logdir).findings()
+    assert UNRATIONED_UPDATES <= finding.first_step <= fault <= finding.last_step

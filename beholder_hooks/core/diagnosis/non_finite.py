@@ -76,7 +76,8 @@ class NonFinite:
         return bad
 
     def _origin(self, census: Census, bad: list[Measure], trips: list[Trip], loss_is_bad: bool) -> Finding:
-        first = min(trips, key=lambda trip: trip.step, default=None)
+        # Of those that tripped together, the loss knows best how far back the cause may lie.
+        first = min(trips, key=lambda trip: (trip.step, trip.name != "loss"), default=None)
         if first is not None and first.step < census.step:
             # A device ran ahead of its canary, and the census shows only the aftermath.
             evidence = f"It had spread to {len(bad):,} tensors when it was noticed, at step {census.step:,}."
