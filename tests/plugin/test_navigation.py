@@ -65,7 +65,7 @@ def test_of_a_thousand_tensors_only_those_on_screen_are_captured(page, board, ru
         until(lambda: "arrays/blocks.180.v.weight" in live(run) and "arrays/blocks.0.q.weight" not in live(run))
         tab.label("Filter tensors").fill("24*.OUT")
         expect(tab("section:visible")).to_have_count(13)
-        assert tab("section canvas").evaluate_all("all => all.filter(canvas => canvas.width).length") <= 8
+        until(lambda: 0 < tab("section canvas").evaluate_all("all => all.filter(canvas => canvas.width).length") <= 8)
 
 
 def test_change_shows_the_last_update_on_a_diverging_map_centred_on_zero(page, board, run):

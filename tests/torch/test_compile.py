@@ -1,5 +1,6 @@
 """torch.compile sees no recompilation and no graph break from us."""
 
+import gc
 import time
 
 import pytest
@@ -18,6 +19,14 @@ class Net(torch.nn.Module):
 
     def forward(self, x):
         return self.body(x)
+
+
+@pytest.fixture(autouse=True)
+def no_collections():
+    """JAX has a callback at each collection, and one inside compiled code counts as a frame."""
+    gc.disable()
+    yield
+    gc.enable()
 
 
 @pytest.mark.parametrize("order", ["compiled first", "watched first", "warmed up first", "in place"])

@@ -19,6 +19,7 @@ export class Section {
     this.entry = entry;
     this.grid = new Grid(entry);
     this.picture = this.bitmap = this.target = null;
+    this.drops = 0;
     this.canvas = el("canvas", { width: 0, height: 0, role: "img", "aria-label": entry.name });
     this.marker = el("div", { className: "marker", hidden: true });
     const picture = el("div", { className: "picture" }, this.canvas, this.marker);
@@ -109,7 +110,9 @@ export class Section {
   async show(picture) {
     if (picture.id !== this.picture?.id) {
       if (picture.png === undefined) return; // dropped while the request was under way
+      const { drops } = this;
       const bitmap = picture.png ? await decode(picture.png) : null;
+      if (drops !== this.drops) return bitmap?.close(); // or while it was decoded
       this.bitmap?.close();
       [this.picture, this.bitmap] = [picture, bitmap];
       this.draw();
@@ -138,6 +141,7 @@ export class Section {
 
   /** Off screen, or not in this frame: a canvas for each of a thousand tensors would take gigabytes. */
   drop(remark = "") {
+    this.drops++;
     this.bitmap?.close();
     this.picture = this.bitmap = null;
     this.canvas.width = this.canvas.height = 0;
