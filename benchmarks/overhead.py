@@ -3,6 +3,9 @@
 One unbroken training run has Beholder on and off by turns, in pairs of short blocks whose order is drawn by lot. Our
 clock stands still while Beholder is off, so the governor sees only the steps that it is there for. A block's cost is
 the CPU time of all threads, and the worker's time is charged to us wherever it falls.
+
+A large model's steps differ by more than we cost. `--timed` leaves Beholder on and times our own code instead, which
+has no such noise but misses what we cost training indirectly.
 """
 
 import argparse
@@ -17,7 +20,9 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
+from unittest.mock import patch
 
 from loops import LOOPS
 from measuring import heading, row
@@ -51,10 +56,34 @@ class Clock:
         event.wait = lambda timeout: wait(timeout + max(_BLOCK_SECONDS, timeout) * bool(self._stopped))
 
 
+@contextmanager
+def own_time() -> Iterator[list[float]]:
+    """The CPU seconds of each call through which the training thread enters our code."""
+    from beholder_hooks.core.engine import Engine
+    from beholder_hooks.core.tap import Tap
+
+    calls: list[float] = []
+
+    def timed(method: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            started = time.thread_time()
+            result = method(*arguments, **keywords)
+            calls.append(time.thread_time() - started)
+            return result
+
+        return call
+
+    with ExitStack() as stack:
+        for owner, name in ((Engine, "begin"), (Engine, "gradients_ready"), (Engine, "step"), (Tap, "take")):
+            stack.enter_context(patch.object(owner, name, timed(getattr(owner, name))))
+        yield calls
+
+
 class Referee:
     """Says before each step whether Beholder is on, and prints the result at the end."""
 
-    def __init__(self, label: tuple[str, str], logdir: str, seconds: float, clock: Clock) -> None:
+    def __init__(self, label: tuple[str, str], logdir: str, seconds: float, clock: Clock, timed: bool) -> None:
+        self._figure = self._time if timed else self._compare
         self._label, self._logdir, self._seconds, self._clock = label, logdir, seconds, clock
         self._lots = random.Random(0)
 
@@ -71,20 +100,34 @@ class Referee:
         yield from self._block(True, 3)
         step = (yield from self._block(False, 3))[0] / 3
         self._steps = max(round(_BLOCK_SECONDS / step), 1)
-        step, unwatched = yield from self._compare(self._seconds)
+        self._owe_nothing()
+        step, unwatched = yield from self._figure(self._seconds)
         with watching(self._logdir):
             while not self._engine._schedule.demand.watched:
                 yield from self._block(True, self._steps)
-            _, watched = yield from self._compare(self._seconds / 2)
+            self._owe_nothing()
+            _, watched = yield from self._figure(self._seconds / 2)
         row(*self._label, f"{step * 1e3:,.1f} ms", unwatched, watched)
 
-    def _compare(self, duration: float) -> Generator[bool, None, tuple[float, str]]:
-        """The seconds of a plain step, and the mean slowdown with twice its standard error."""
-        # A large model has a census only once in minutes. Starting with one errs against us.
+    def _owe_nothing(self) -> None:
+        """A large model has a census only once in minutes. Starting with one errs against us."""
         schedule = self._engine._schedule
         schedule.census_account.forgive()
         schedule.keyframe_account.forgive()
         schedule.settle()
+
+    def _time(self, duration: float) -> Generator[bool, None, tuple[float, str]]:
+        """The seconds of a plain step, and our own time as a share of it."""
+        with own_time() as ours:
+            worker, seconds, steps = self._worker_time(), 0.0, 0
+            while seconds < duration:
+                more, taken = yield from self._block(True, self._steps)
+                seconds, steps = seconds + more, steps + taken
+        plain = seconds - sum(ours)
+        return plain / steps, f"{(sum(ours) + self._worker_time() - worker) / plain:+.1%}"
+
+    def _compare(self, duration: float) -> Generator[bool, None, tuple[float, str]]:
+        """The seconds of a plain step, and the mean slowdown with twice its standard error."""
         plain, extra, counts = [], [], []
         deadline = time.perf_counter() + duration
         while time.perf_counter() < deadline or len(plain) < _GROUPS:
@@ -121,7 +164,7 @@ class Referee:
         return time.clock_gettime(time.pthread_getcpuclockid(self._engine._worker._thread.ident))
 
 
-def measure(loop: str, model: str, seconds: float) -> None:
+def measure(loop: str, model: str, seconds: float, timed: bool) -> None:
     real = time.monotonic
     time.monotonic = clock = Clock()
     import beholder_hooks.core.engine  # binds the clock
@@ -133,7 +176,7 @@ def measure(loop: str, model: str, seconds: float) -> None:
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as logdir:
-        LOOPS[loop](model, logdir, Referee((loop, model), logdir, seconds, clock))
+        LOOPS[loop](model, logdir, Referee((loop, model), logdir, seconds, clock, timed))
 
 
 if __name__ == "__main__":
@@ -141,16 +184,26 @@ if __name__ == "__main__":
     parser.add_argument("--loops", nargs="+", choices=LOOPS, default=list(LOOPS))
     parser.add_argument("--models", nargs="+", choices=_SECONDS, default=list(_SECONDS))
     parser.add_argument("--seconds", type=float, help="for an unwatched figure; a watched one takes half")
+    parser.add_argument("--timed", action="store_true", help="time our own code, with Beholder always on")
     parser.add_argument("--here", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.here:
-        measure(args.loops[0], args.models[0], args.seconds)
+        measure(args.loops[0], args.models[0], args.seconds, args.timed)
         sys.exit()
     heading("Entry point", "Model", "Step", "Unwatched", "Watched")
     environment = {**os.environ, "TF_CPP_MIN_LOG_LEVEL": "3", "OMP_NUM_THREADS": "1"}
     for loop in args.loops:
         for model in [each for each in args.models if each in _SMALL or loop != "session"]:
             seconds = args.seconds or _SECONDS[model]
-            arguments = ["--here", "--loops", loop, "--models", model, "--seconds", str(seconds)]
+            arguments = [
+                "--here",
+                "--loops",
+                loop,
+                "--models",
+                model,
+                "--seconds",
+                str(seconds),
+                *["--timed"] * args.timed,
+            ]
             allocator = {} if model in _SMALL else _KEEP_MEMORY
             subprocess.run([sys.executable, __file__, *arguments], check=True, env=environment | allocator)

@@ -72,8 +72,10 @@ class Capture:
             readings = self._read(tensors[name] for name in self._regions if name in tensors)
         overview = self._keyframe_limit(source, readings, among) if plan.keyframe else None
         for reading in readings:
-            with self._guard("show", reading.tensor.name):
+            try:
                 self._take(source, reading, overview, (among or len(recorded)) * (reading.tensor.name in recorded))
+            except Exception as error:
+                self._guard.fail("show", reading.tensor.name, error)
 
     def amend(self, name: str, *, note: str = "", role: str = "") -> None:
         """For what is learned about an activation only after it was taken."""
@@ -114,9 +116,11 @@ class Capture:
     def _read(self, tensors: Iterable[Tensor]) -> list[Reading]:
         readings = []
         for tensor in tensors:
-            with self._guard("show", tensor.name):
+            try:
                 if reading := Reading.of(tensor):
                     readings.append(reading)
+            except Exception as error:
+                self._guard.fail("show", tensor.name, error)
         return readings
 
     def _keyframe_limit(self, source: str, readings: list[Reading], among: int | None) -> Limit:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from importlib import import_module
 from itertools import islice
 from pathlib import Path
+from random import Random
 from typing import BinaryIO, NamedTuple
 
 from beholder_hooks.core import tempo
@@ -16,6 +17,7 @@ from beholder_hooks.core.formats import Pieces, StoreError
 
 STORE = "plugins/beholder"
 _BINARY = getattr(os, "O_BINARY", 0)
+_names = Random()  # our own, so that the script's random numbers stay as they are
 _MOST_PIECES = 1024  # IOV_MAX
 _write_some = getattr(os, "writev", lambda descriptor, pieces: os.write(descriptor, pieces[0]))
 
@@ -59,7 +61,8 @@ class Folder:
     def write(self, path: str, data: bytes | Pieces) -> None:
         target = self._path(path)
         directory = os.path.dirname(target)
-        beside = f"{directory}/.{os.urandom(8).hex()}.tmp"  # without the name, or TensorBoard might read it as events
+        # Without its name, or TensorBoard might read it as events. A forked process draws the same numbers.
+        beside = f"{directory}/.{os.getpid()}-{_names.getrandbits(64):x}.tmp"
         try:
             try:
                 _write(beside, data)

@@ -20,11 +20,12 @@ MOST_BYTES = 256_000_000
 _MOST_META_BYTES = 32_000_000
 _MOST_MEMBERS = 64
 _ZIP_VERSION, _FIRST_DAY = 20, 0x21  # 2.0, and 1 January 1980
+_JOINED_BYTES = 600_000  # each piece's checksum hands over the GIL, which costs more than copying this much
 _NPY_ROOM = 118  # for the text of a header, which makes it 128 bytes
 
 
 def dump(meta: Mapping[str, Any], arrays: Mapping[str, Sequence[np.ndarray]]) -> Pieces:
-    """Each member is its parts, flattened and joined. No value is copied."""
+    """Each member is its parts, flattened and joined."""
     pieces: Pieces = []
     directory, offset = b"", 0
     for key, parts in {"meta": [np.frombuffer(dump_json(meta), np.uint8)], **arrays}.items():
@@ -60,6 +61,8 @@ def _npy(parts: Sequence[np.ndarray]) -> Pieces:
     count = sum(part.size for part in parts)
     text = f"{{'descr': '{parts[0].dtype.str}', 'fortran_order': False, 'shape': ({count},)}}".ljust(_NPY_ROOM - 1)
     header = struct.pack("<8sH", b"\x93NUMPY\1\0", _NPY_ROOM) + text.encode() + b"\n"
+    if count * parts[0].itemsize <= _JOINED_BYTES:
+        return [b"".join([header, *map(np.ascontiguousarray, parts)])]  # type: ignore[list-item]
     return [header, *(part.ravel().view(np.uint8).data for part in parts)]
 
 

@@ -170,8 +170,10 @@ class Worker:
             self._schedule.census_account.spend(time.monotonic(), time.thread_time() - started)
 
     def _attempt(self, job: Callable[[], None]) -> None:
-        with self._guard(_WRITING, defer=True):
+        try:
             job()
+        except Exception as error:
+            self._guard.fail(_WRITING, "", error, defer=True)
 
     def _poll(self) -> None:
         now = time.monotonic()

@@ -12,8 +12,9 @@ from beholder_hooks.core import folder, npz
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8", "i1", "u2", "i8"])
-def test_numpy_and_zipfile_read_our_archives(dtype):
-    grid = np.arange(6000).reshape(60, 100).astype(dtype)
+@pytest.mark.parametrize("rows", [60, 4000])
+def test_numpy_and_zipfile_read_our_archives(dtype, rows):
+    grid = np.arange(rows * 100).reshape(rows, 100).astype(dtype)
     parts = [grid, grid.T, grid[::3, 1::7], grid[:0], np.array(grid[1, 1])]
     data = b"".join(npz.dump({"name": "вес"}, {"values": parts, "none": [grid[:0]]}))
     assert zipfile.ZipFile(io.BytesIO(data)).testzip() is None
