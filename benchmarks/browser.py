@@ -58,7 +58,6 @@ def training(logdir: str, model: Any) -> Iterator[list[float]]:
 
 def main() -> None:
     models = {name: torch_models.build(name) for name in ("small", "gpt2")}
-    models["layer"] = torch.nn.Linear(256, 256)
     models["many"] = torch.nn.Sequential(*(torch.nn.Linear(64, 64) for _ in range(500)))
     with tempfile.TemporaryDirectory() as root, tensorboard(root, 0) as url, sync_playwright() as playwright:
         browser = playwright.chromium.launch(
