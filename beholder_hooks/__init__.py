@@ -1,9 +1,31 @@
 """A live video of a model's weights, gradients and activations in TensorBoard. Imports no framework."""
 
 from beholder_hooks.core.beholder import Beholder
-from beholder_hooks.core.guard import BeholderWarning
-from beholder_hooks.core.run import read_run
+from beholder_hooks.core.data.finding import Finding
+from beholder_hooks.core.data.health import Health
+from beholder_hooks.core.data.section import Section
+from beholder_hooks.core.files.formats import StoreError
+from beholder_hooks.core.render.frame import Frame
+from beholder_hooks.core.store.run import Run, read_run
+from beholder_hooks.core.training.guard import BeholderWarning
+from beholder_hooks.events.charts import Chart, HistogramChart, HistogramLine, Line
 from beholder_hooks.events.histograms import read_tensorboard_histograms
 from beholder_hooks.events.scalars import read_tensorboard_scalars
 
-__all__ = ["Beholder", "BeholderWarning", "read_run", "read_tensorboard_histograms", "read_tensorboard_scalars"]
+__all__ = [
+    "Beholder",
+    "BeholderWarning",
+    "Chart",
+    "Finding",
+    "Frame",
+    "Health",
+    "HistogramChart",
+    "HistogramLine",
+    "Line",
+    "Run",
+    "Section",
+    "StoreError",
+    "read_run",
+    "read_tensorboard_histograms",
+    "read_tensorboard_scalars",
+]

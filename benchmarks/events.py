@@ -14,8 +14,8 @@ from measuring import heading, interleaved, row, spread
 from tensorboard.compat.proto.event_pb2 import Event
 
 from beholder_hooks import read_tensorboard_scalars
-from beholder_hooks.core.checksums import checksum
-from beholder_hooks.core.folder import open_logdir
+from beholder_hooks.core.files.checksums import checksum
+from beholder_hooks.core.files.logdir import open_logdir
 from beholder_hooks.events.debugger import DebuggerIndex
 
 random = np.random.default_rng(0)

@@ -48,7 +48,7 @@ def lightning(name: str, logdir: str, referee: Referee) -> None:
             trainer.callbacks, trainer.should_stop = [callback] * (on is not False), on is None
 
     module, callback = Module(), BeholderCallback(logdir, strict=True)
-    module.model, turns = torch_models.build(name), referee(lambda: callback._fits.engine)
+    module.model, turns = torch_models.build(name), referee(lambda: callback._holder.engine)
     quiet = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False)
     trainer = lightning.Trainer(max_epochs=1, callbacks=[callback] * next(turns), **quiet)
     trainer.fit(module, itertools.repeat(0))
@@ -64,7 +64,7 @@ def keras_fit(name: str, logdir: str, referee: Referee) -> None:
     model, batch = keras_models.build(name)
     data, callback = tf.data.Dataset.from_tensors(batch).repeat(), BeholderCallback(logdir, strict=True)
 
-    turns = referee(lambda: callback._fits.engine)
+    turns = referee(lambda: callback._holder.engine)
 
     class Switch(keras.callbacks.CallbackList):
         def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
@@ -93,7 +93,7 @@ def monitored_session(name: str, logdir: str, referee: Referee) -> None:
         config = tf.ConfigProto(intra_op_parallelism_threads=1, inter_op_parallelism_threads=1)
         session = tf.train.MonitoredSession(tf.train.ChiefSessionCreator(config=config), hooks=[hook])
 
-    for on in referee(lambda: hook._fits.engine):
+    for on in referee(lambda: hook._holder.engine):
         session._sess._sess._sess._hooks = [hook] * on
         session.run(train)
 

@@ -59,8 +59,8 @@ class Clock:
 @contextmanager
 def own_time() -> Iterator[list[float]]:
     """The CPU seconds of each call through which the training thread enters our code."""
-    from beholder_hooks.core.engine import Engine
-    from beholder_hooks.core.tap import Tap
+    from beholder_hooks.core.measure.adapters import Tap
+    from beholder_hooks.core.training.engine import Engine
 
     calls: list[float] = []
 
@@ -90,7 +90,7 @@ class Referee:
     def __call__(self, engine: Callable[[], Any]) -> Iterator[bool]:
         from viewer import watching
 
-        from beholder_hooks.core.schedule import UNRATIONED_UPDATES
+        from beholder_hooks.core.training.schedule import UNRATIONED_UPDATES
 
         yield True
         self._engine = engine()

@@ -8,9 +8,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from beholder_hooks import read_run
-from beholder_hooks.core import leases
-from beholder_hooks.core.folder import STORE, open_logdir
-from beholder_hooks.core.store import take_names
+from beholder_hooks.core.data.demand import View
+from beholder_hooks.core.files.folder import STORE
+from beholder_hooks.core.files.logdir import open_logdir
+from beholder_hooks.core.store import leases
+from beholder_hooks.core.store.paths import take_names
 
 ON_SCREEN = 8
 
@@ -31,6 +33,6 @@ if __name__ == "__main__":
             if not views:
                 run = read_run(sys.argv[1])
                 names = [name for name in run.frame(run.steps[0]) if name.startswith("weights/")]
-                views = [leases.View(name) for name in names[:ON_SCREEN]]
+                views = [View(name) for name in names[:ON_SCREEN]]
             leases.renew(store, "benchmark", counter, take_names(store)[-1], views)
         time.sleep(0.7)

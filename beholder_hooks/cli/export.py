@@ -9,12 +9,13 @@ from pathlib import Path
 from PIL import Image
 from tqdm import tqdm
 
-from beholder_hooks.core import controls, encode, sheet
-from beholder_hooks.core.controls import Controls
-from beholder_hooks.core.options import Options
-from beholder_hooks.core.run import Run, open_run
-from beholder_hooks.core.section import source_of
-from beholder_hooks.core.timeline import Timeline
+from beholder_hooks.core.data import controls
+from beholder_hooks.core.data.controls import Controls
+from beholder_hooks.core.data.options import Options
+from beholder_hooks.core.data.sources import SOURCES, source_of
+from beholder_hooks.core.render import encode, sheet
+from beholder_hooks.core.store.run import Run, open_run
+from beholder_hooks.core.store.timeline import Timeline
 
 _VIDEOS = (".webm", ".mp4", ".gif")
 
@@ -22,7 +23,7 @@ _VIDEOS = (".webm", ".mp4", ".gif")
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("out", metavar="OUT", type=Path, help="a .webm, .mp4 or .gif file, or a directory for PNGs")
     parser.add_argument("--take", help="a take that `info` lists (default: the newest)")
-    parser.add_argument("--source", choices=controls.SOURCES, help="default: the first that the run offers")
+    parser.add_argument("--source", choices=list(SOURCES), help="default: the first that the run offers")
     parser.add_argument("--include", metavar="GLOB", action="append", help="only these tensors; may be repeated")
     parser.add_argument("--colormap", choices=controls.COLORMAPS, default=Controls.colormap)
     parser.add_argument("--scaling", choices=controls.SCALINGS, default=Controls.scaling)

@@ -3,10 +3,12 @@
 import argparse
 
 from beholder_hooks.cli.terminal import printable
-from beholder_hooks.core.folder import STORE, Folder, open_logdir
-from beholder_hooks.core.formats import StoreError
-from beholder_hooks.core.run import Take, require_runs
-from beholder_hooks.core.store import take_names
+from beholder_hooks.core.files.folder import STORE, Folder
+from beholder_hooks.core.files.formats import StoreError
+from beholder_hooks.core.files.logdir import open_logdir
+from beholder_hooks.core.store.paths import take_names
+from beholder_hooks.core.store.run import require_runs
+from beholder_hooks.core.store.take import Take
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,9 +6,9 @@ import textwrap
 from dataclasses import asdict
 
 from beholder_hooks.cli.terminal import printable
-from beholder_hooks.core.folder import open_logdir
-from beholder_hooks.core.run import require_runs, run_in
-from beholder_hooks.core.timeline import Timeline
+from beholder_hooks.core.files.logdir import open_logdir
+from beholder_hooks.core.store.run import require_runs, run_in
+from beholder_hooks.core.store.timeline import Timeline
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,11 +5,11 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from beholder_hooks.core.engine import Engine
-from beholder_hooks.core.finding import Finding
-from beholder_hooks.core.folder import open_logdir
-from beholder_hooks.core.options import Options
-from beholder_hooks.core.subjects import subject_of
+from beholder_hooks.core.data.finding import Finding
+from beholder_hooks.core.data.options import Options
+from beholder_hooks.core.files.logdir import open_logdir
+from beholder_hooks.core.measure.adapters import adapter_for
+from beholder_hooks.core.training.engine import Engine
 
 
 class Beholder:
@@ -54,9 +54,9 @@ class Beholder:
             history_mb=history_mb,
             strict=strict,
         )
-        self._engine = Engine(open_logdir(logdir), subject_of(model), options)
+        self._engine = Engine(open_logdir(logdir), adapter_for(model), options)
         self._close = weakref.finalize(self, self._engine.close)  # also runs at exit
-        self._looks_ahead = bool(self._engine.subject.fleeting)
+        self._looks_ahead = bool(self._engine.adapter.in_step_sources)
         if self._looks_ahead:
             self._engine.begin()
 

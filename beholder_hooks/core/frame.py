@@ -1,21 +1,5 @@
-"""A frame: the sections of one step."""
+"""A released import path, which programs and pickles may name."""
 
-from collections.abc import Iterable
+from beholder_hooks.core.render.frame import Frame
 
-from beholder_hooks.core import render, sheet
-from beholder_hooks.core.controls import Controls
-from beholder_hooks.core.section import Section
-
-
-class Frame(dict[str, Section]):
-    """The sections of one step, by name. A notebook shows it as a picture."""
-
-    def __init__(self, step: int, sections: Iterable[Section]) -> None:
-        super().__init__((section.name, section) for section in sections)
-        self.step = step
-
-    def _repr_png_(self) -> bytes:
-        return render.png(sheet.draw(self.step, list(self.values()), Controls()), compress=6)
-
-    def __repr__(self) -> str:
-        return f"<Frame of step {self.step}, {len(self)} sections>"
+__all__ = ["Frame"]

@@ -9,8 +9,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from beholder_hooks.core.checksums import checksum
-from beholder_hooks.core.folder import Folder
+from beholder_hooks.core.files.checksums import checksum
+from beholder_hooks.core.files.folder import Folder
 from beholder_hooks.events import curves, logs, records, summaries
 
 _TAG = "__health_pill__"
@@ -27,7 +27,7 @@ class DebuggerIndex:
     """Where each node's pills lie. A file is read once, and after that only what is appended to it."""
 
     def __init__(self, folder: Folder, report: Callable[[str], None] = logs.warn) -> None:
-        self.follower = logs.Follower(folder, summaries.unless_only(summaries.IMAGE, summaries.AUDIO), report)
+        self.tail = logs.Tail(folder, summaries.unless_only(summaries.IMAGE, summaries.AUDIO), report)
         self._report = report
         self._names: dict[int, str] = {}  # of the files, by the position of their start
         self._places: defaultdict[str, array[int]] = defaultdict(lambda: array("q"))  # step, file, offset and length
@@ -37,7 +37,7 @@ class DebuggerIndex:
         return bool(self._places)
 
     def update(self) -> None:
-        for name, start, batch in self.follower.advance(debugger_files(self.follower.folder)):
+        for name, start, batch in self.tail.advance(debugger_files(self.tail.folder)):
             self._names[start] = name
             for offset, data in batch.each():
                 event = summaries.parse(data)
@@ -52,7 +52,7 @@ class DebuggerIndex:
             for node in nodes:
                 for _, start, offset, length in self._choose(node, step):
                     if start not in files:
-                        files[start] = stack.enter_context(self.follower.folder.open(self._names[start]))
+                        files[start] = stack.enter_context(self.tail.folder.open(self._names[start]))
                     pills = self._pills(_event_at(files[start], offset, length), self._names[start], offset)
                     found.setdefault(node, []).extend(pill for pill in pills if pill["node_name"] == node)
         return found
@@ -84,7 +84,7 @@ class DebuggerIndex:
             )
             if (name, why) not in self._warned:
                 self._warned.add((name, why))
-                where = f"{self.follower.folder}/{name} at offset {offset}"
+                where = f"{self.tail.folder}/{name} at offset {offset}"
                 self._report(f"Skipped the health pill {value.node_name!r:.100} in {where}, and any like it: {why}")
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from beholder_hooks.core.folder import Folder
+from beholder_hooks.core.files.folder import Folder
 from beholder_hooks.events import curves, logs, summaries
 from beholder_hooks.events.charts import HistogramChart, HistogramLine
 
@@ -40,7 +40,7 @@ def read_tensorboard_histograms(
 def _read(folder: Folder, wanted: list[str] | None) -> Iterator[tuple[str, list[_Point]]]:
     restarts, plugins = logs.Restarts(), dict[str, str]()
     points: defaultdict[str, list[_Point]] = defaultdict(list)
-    for _, start, batch in logs.Follower(folder, _WANTED).advance(logs.event_files(folder)):
+    for _, start, batch in logs.Tail(folder, _WANTED).advance(logs.event_files(folder)):
         for offset, data in batch.each():
             if (event := summaries.parse(data)) is None:
                 continue

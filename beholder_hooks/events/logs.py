@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from beholder_hooks.core.folder import Folder, open_logdir
-from beholder_hooks.core.formats import StoreError
+from beholder_hooks.core.files.folder import Folder
+from beholder_hooks.core.files.formats import StoreError
+from beholder_hooks.core.files.logdir import open_logdir
 from beholder_hooks.events import records
 from beholder_hooks.events.records import Batch, Wanted
 
@@ -60,7 +61,7 @@ class _File:
     damaged: bool = False
 
 
-class Follower:
+class Tail:
     """Reads each byte of a folder's files once, however often it is asked for more."""
 
     def __init__(self, folder: Folder, wanted: Wanted, report: Callable[[str], None] = warn) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 from crc32c import crc32c
 from numpy.lib.stride_tricks import sliding_window_view
 
-from beholder_hooks.core.checksums import MASK_DELTA, checksum, masked
+from beholder_hooks.core.files.checksums import MASK_DELTA, checksum, masked
 
 HEADER, FRAMING = 12, 16
 SMALL = 1024  # bytes of data

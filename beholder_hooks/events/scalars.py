@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from beholder_hooks.core.folder import Folder
+from beholder_hooks.core.files.folder import Folder
 from beholder_hooks.events import curves, logs, summaries, templates
 from beholder_hooks.events.charts import Chart, Line
 from beholder_hooks.events.records import Group
@@ -25,7 +25,7 @@ class ScalarLog:
     def __init__(
         self, folder: Folder, tags: Collection[str] | None = None, report: Callable[[str], None] = logs.warn
     ) -> None:
-        self.follower = logs.Follower(folder, _WANTED, report)
+        self.tail = logs.Tail(folder, _WANTED, report)
         self._wanted = None if tags is None else set(tags)
         self._restarts = logs.Restarts()
         self._plugins: dict[str, str] = {}  # a writer may name a tag's plugin in its first record only
@@ -37,7 +37,7 @@ class ScalarLog:
         return [tag for tag, plugin in self._plugins.items() if plugin == "scalars"]
 
     def update(self) -> "ScalarLog":
-        for _, start, batch in self.follower.advance(logs.event_files(self.follower.folder)):
+        for _, start, batch in self.tail.advance(logs.event_files(self.tail.folder)):
             for group in batch.groups:
                 self._add_group(start, group)
             for offset, data in batch.large:

@@ -5,19 +5,19 @@ from typing import Any
 import numpy as np
 from werkzeug.exceptions import NotFound
 
-from beholder_hooks.core.histograms import buckets
-from beholder_hooks.core.run import Take
-from beholder_hooks.core.statistics import describe, suggest
+from beholder_hooks.core.data.statistics import describe, suggest
+from beholder_hooks.core.store.histograms import buckets
+from beholder_hooks.core.store.take import Take
+from beholder_hooks.plugin.frame_cache import FrameCache
 from beholder_hooks.plugin.health import evenly
-from beholder_hooks.plugin.shelf import Shelf
 
 _STEPS, _BUCKETS = 24, 60
 
 
-def over_time(shelf: Shelf, take: Take, name: str, until: int | None) -> dict[str, Any]:
+def over_time(frames: FrameCache, take: Take, name: str, until: int | None) -> dict[str, Any]:
     """The figures are of the last keyframe up to `until`."""
     steps = evenly([step for step in take.steps() if until is None or step <= until], _STEPS)
-    sections = [section for step in steps for section in shelf.keyframe(take, step) if section.name == name]
+    sections = [section for step in steps for section in frames.keyframe(take, step) if section.name == name]
     if not sections:
         raise NotFound(f"no keyframe holds {name}")
     values = [section.sample[np.isfinite(section.sample)].astype(np.float64) for section in sections]

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from beholder_hooks.core import histograms
-from beholder_hooks.core.folder import STORE, Folder
-from beholder_hooks.core.run import Take
+from beholder_hooks.core.files.folder import STORE, Folder
+from beholder_hooks.core.store import histograms
+from beholder_hooks.core.store.take import Take
 from beholder_hooks.events import curves, logs
 from beholder_hooks.events.debugger import DebuggerIndex
 from beholder_hooks.events.scalars import ScalarLog
@@ -58,7 +58,7 @@ class EventLogs:
 
     def _follow(self, kind: Any, folder: Folder) -> Any:
         known = self._followed.pop((kind, str(folder)), None)
-        if known is None or known.follower.is_stale():
+        if known is None or known.tail.is_stale():
             known = kind(folder, report=_log.warning)
         self._followed[kind, str(folder)] = known
         if len(self._followed) > _MOST_FOLLOWED:

@@ -7,13 +7,13 @@ from typing import Any, TypeVar
 from werkzeug.datastructures import MultiDict
 from werkzeug.exceptions import BadRequest
 
-from beholder_hooks.core import health_files
-from beholder_hooks.core.folder import STORE, Folder
-from beholder_hooks.core.health_files import Pill, Span
-from beholder_hooks.core.run import Take
-from beholder_hooks.core.section import source_of
-from beholder_hooks.core.store import take_names
-from beholder_hooks.core.timeline import Timeline
+from beholder_hooks.core.data.sources import source_of
+from beholder_hooks.core.files.folder import STORE, Folder
+from beholder_hooks.core.store import health_files
+from beholder_hooks.core.store.health_files import Pill, Span
+from beholder_hooks.core.store.paths import take_names
+from beholder_hooks.core.store.take import Take
+from beholder_hooks.core.store.timeline import Timeline
 
 Item = TypeVar("Item")
 _SAMPLE_STEPS, _SAMPLE_CHUNKS = 100, 32

@@ -1,6 +1,6 @@
 """Tells whether a trainer is alive by watching its heartbeat on our own clock."""
 
-from beholder_hooks.core.status import Status
+from beholder_hooks.core.store.status import Status
 
 
 class Liveness:

@@ -5,29 +5,32 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
 from typing import Any, TypeVar
 
-from beholder_hooks.core import controls, render, sampling
-from beholder_hooks.core.controls import Controls
-from beholder_hooks.core.finding import Finding
-from beholder_hooks.core.folder import Folder
-from beholder_hooks.core.formats import StoreError
-from beholder_hooks.core.health_files import Pill
-from beholder_hooks.core.run import Take
-from beholder_hooks.core.section import Section, source_of
-from beholder_hooks.core.store import take_names
-from beholder_hooks.core.timeline import Timeline
+from beholder_hooks.core.data import controls, sampling
+from beholder_hooks.core.data.controls import Controls
+from beholder_hooks.core.data.finding import Finding
+from beholder_hooks.core.data.section import Section
+from beholder_hooks.core.data.sources import SOURCES, source_of
+from beholder_hooks.core.files.folder import Folder
+from beholder_hooks.core.files.formats import StoreError
+from beholder_hooks.core.render import images
+from beholder_hooks.core.store import config
+from beholder_hooks.core.store.health_files import Pill
+from beholder_hooks.core.store.paths import take_names
+from beholder_hooks.core.store.take import Take
+from beholder_hooks.core.store.timeline import Timeline
 from beholder_hooks.plugin import health, recordings
+from beholder_hooks.plugin.frame_cache import FrameCache
 from beholder_hooks.plugin.liveness import Liveness
 from beholder_hooks.plugin.runs import Runs
-from beholder_hooks.plugin.shelf import Shelf
 
 Item = TypeVar("Item")
 _LOOK = ("source", "colormap", "scaling")
 
 
 class Overview:
-    def __init__(self, runs: Runs, shelf: Shelf) -> None:
+    def __init__(self, runs: Runs, frames: FrameCache) -> None:
         self._runs = runs
-        self._shelf = shelf
+        self._frames = frames
         self._liveness = Liveness()
         self._last_controls: dict[str, Controls] = {}
 
@@ -67,30 +70,32 @@ class Overview:
 
     def _controls(self, store: Folder) -> tuple[Controls, list[str]]:
         try:
-            self._last_controls[str(store)], problems = controls.load(store)
+            self._last_controls[str(store)], problems = config.load(store)
         except StoreError as error:
             problems = [str(error)]  # like the trainer, keep the last settings that could be read
         return self._last_controls.get(str(store), Controls()), [f"config.json: {problem}" for problem in problems]
 
     def _take(self, take: Take, step: int | None, settings: Controls, problems: list[str]) -> dict[str, Any]:
         status, steps = take.status(), take.steps()
-        problems += [f"The trainer {error}" for error in status.errors if controls.PATH not in error]
-        sections = self._shelf.newest(take, steps, status.sources)
+        problems += [f"The trainer {error}" for error in status.errors if config.PATH not in error]
+        sections = self._frames.newest(take, steps, status.sources)
         offered = {source_of(section.name) for section in sections}
         source = settings.source_among(offered)
         pills = _or_report(lambda: health.latest(take, step), dict[str, Pill](), problems)
         if step is not None:
-            sections = [each for each in self._shelf.keyframe(take, step) if source_of(each.name) == source] or sections
+            sections = [
+                each for each in self._frames.keyframe(take, step) if source_of(each.name) == source
+            ] or sections
         return {
-            "state": self._liveness.state(str(take.folder), status, time.monotonic(), take.folder.tempo.silence),
+            "state": self._liveness.state(str(take.folder), status, time.monotonic(), take.folder.intervals.silence),
             "step": max([status.step, *steps[-1:]]),
             "slowed": status.slowed,
-            "mostFps": min(take.folder.tempo.fps, 60),
+            "mostFps": min(take.folder.intervals.fps, 60),
             "steps": steps,
             "remarks": status.remarks,
             "findings": [asdict(finding) for finding in _or_report(take.findings, list[Finding](), problems)],
             "health": {name: health.describe(pill) for name, pill in pills.items() if source_of(name) == source},
-            "sources": [each for each in controls.SOURCES if each in offered],
+            "sources": [each for each in SOURCES if each in offered],
             "source": source,
             "sections": [_entry(section) for section in sections if source_of(section.name) == source],
         }
@@ -106,7 +111,7 @@ def _or_report(read: Callable[[], Item], otherwise: Item, problems: list[str]) -
 
 
 def _palettes(settings: Controls) -> dict[str, str]:
-    return {name: render.palette(name).tobytes().hex() for name in (settings.colormap, render.DIVERGING)}
+    return {name: images.palette(name).tobytes().hex() for name in (settings.colormap, images.DIVERGING)}
 
 
 def _entry(section: Section) -> dict[str, Any]:

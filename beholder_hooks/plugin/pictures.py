@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from werkzeug.exceptions import BadRequest, Gone
 
-from beholder_hooks.core import render
-from beholder_hooks.core.render import Extent
-from beholder_hooks.core.section import Section
+from beholder_hooks.core.data.section import Section
+from beholder_hooks.core.render import images
+from beholder_hooks.core.render.images import Extent
 from beholder_hooks.plugin.lru import Lru
 
 
@@ -57,7 +57,7 @@ def _spell(value: np.generic, section: Section) -> str:
 
 
 def _describe(section: Section, colormap: str, scale: Extent) -> dict[str, Any]:
-    picture = render.png(render.draw(section, colormap, scale)) if section.sample.size else b""
+    picture = images.png(images.draw(section, colormap, scale)) if section.sample.size else b""
     return {
         "name": section.name,
         "shape": section.shape,
@@ -70,7 +70,7 @@ def _describe(section: Section, colormap: str, scale: Extent) -> dict[str, Any]:
         "extent": section.extent,
         "scale": scale,
         "colormap": None if section.axes.kind == "image" else colormap,
-        "nonFinite": render.count_non_finite(section),
+        "nonFinite": images.count_non_finite(section),
         "sampled": section.sampled,
         "notes": section.notes,
         "png": base64.b64encode(picture).decode(),

@@ -7,15 +7,15 @@ from tensorboard.plugins import base_plugin
 from werkzeug import Request, Response
 from werkzeug.exceptions import NotFound
 
-from beholder_hooks.core import controls
-from beholder_hooks.core.run import Take
+from beholder_hooks.core.store import config
+from beholder_hooks.core.store.take import Take
 from beholder_hooks.plugin import distribution, health, recordings, web
 from beholder_hooks.plugin.event_logs import EventLogs
+from beholder_hooks.plugin.frame_cache import FrameCache
 from beholder_hooks.plugin.overview import Overview
 from beholder_hooks.plugin.pictures import Pictures
 from beholder_hooks.plugin.runs import Runs, take_of
 from beholder_hooks.plugin.screen import Screen
-from beholder_hooks.plugin.shelf import Shelf
 from beholder_hooks.plugin.viewers import Viewers
 
 
@@ -24,12 +24,12 @@ class BeholderPlugin(base_plugin.TBPlugin):
 
     def __init__(self, context: base_plugin.TBContext) -> None:
         self._runs = Runs(context.logdir, getattr(context.flags, "logdir_spec", ""))
-        self._shelf = shelf = Shelf()
+        self._frames = frames = FrameCache()
         self._pictures = Pictures()
         self._events = EventLogs()
         self._viewers = Viewers()
-        self._overview = Overview(self._runs, shelf)
-        self._screen = Screen(shelf, self._pictures)
+        self._overview = Overview(self._runs, frames)
+        self._screen = Screen(frames, self._pictures)
 
     def is_active(self) -> bool:
         # Always: TensorBoard may start before the trainer, and an empty tab says which line to add.
@@ -62,7 +62,7 @@ class BeholderPlugin(base_plugin.TBPlugin):
 
     def _controls(self, request: Request) -> Response:
         body = web.body(request)
-        controls.save(self._runs.store(body["run"]), dict(body["changes"]))
+        config.save(self._runs.store(body["run"]), dict(body["changes"]))
         return web.reply({})
 
     def _lease(self, request: Request) -> Response:
@@ -96,7 +96,7 @@ class BeholderPlugin(base_plugin.TBPlugin):
 
     def _histogram(self, request: Request) -> Response:
         name, step = request.args["name"], request.args.get("step", type=int)
-        return web.reply(distribution.over_time(self._shelf, self._take(request), name, step))
+        return web.reply(distribution.over_time(self._frames, self._take(request), name, step))
 
     def _take(self, request: Request) -> Take:
         return take_of(self._runs.store(request.args["run"]), request.args["take"])

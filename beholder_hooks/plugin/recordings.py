@@ -9,9 +9,9 @@ from werkzeug import Request, Response
 from werkzeug.exceptions import NotFound
 from werkzeug.wsgi import wrap_file
 
-from beholder_hooks.core import npz
-from beholder_hooks.core.folder import Folder
-from beholder_hooks.core.recording import FOLDER
+from beholder_hooks.core.files import npz
+from beholder_hooks.core.files.folder import Folder
+from beholder_hooks.core.store.paths import RECORDINGS
 from beholder_hooks.plugin.web import HEADERS
 
 _NAME = re.compile(r"[\w-]{1,100}(\.webm)?", re.ASCII)
@@ -19,8 +19,10 @@ _NAME = re.compile(r"[\w-]{1,100}(\.webm)?", re.ASCII)
 
 def listing(store: Folder) -> list[dict[str, Any]]:
     """Newest first."""
-    videos = [{"name": name, "bytes": stamp.size} for name, stamp in store.files(FOLDER).items()]
-    spools = [{"name": name, "frames": len(store.names(f"{FOLDER}/{name}"))} for name in store.folders(FOLDER)[-50:]]
+    videos = [{"name": name, "bytes": stamp.size} for name, stamp in store.files(RECORDINGS).items()]
+    spools = [
+        {"name": name, "frames": len(store.names(f"{RECORDINGS}/{name}"))} for name in store.folders(RECORDINGS)[-50:]
+    ]
     known = (each for each in (*videos, *spools) if _NAME.fullmatch(str(each["name"])))
     return sorted(known, key=lambda each: str(each["name"]), reverse=True)
 
@@ -29,7 +31,7 @@ def download(request: Request, store: Folder, name: str) -> Response:
     if not _NAME.fullmatch(name):
         raise NotFound(f"there is no recording {name!r:.100}")
     is_video = name.endswith(".webm")
-    file = store.open(f"{FOLDER}/{name}") if is_video else _zip(store / f"{FOLDER}/{name}", name)
+    file = store.open(f"{RECORDINGS}/{name}") if is_video else _zip(store / f"{RECORDINGS}/{name}", name)
     headers = {**HEADERS, "Content-Length": str(file.seek(0, 2))}
     headers["Content-Disposition"] = f'attachment; filename="{name}{"" if is_video else ".zip"}"'
     file.seek(0)

@@ -5,11 +5,13 @@ import time
 
 from werkzeug.exceptions import BadRequest, NotFound
 
-from beholder_hooks.core.folder import STORE, Folder, open_logdir
-from beholder_hooks.core.formats import StoreError
-from beholder_hooks.core.run import Take, find_runs
-from beholder_hooks.core.store import TAKE_NAME
-from beholder_hooks.core.timeline import Timeline
+from beholder_hooks.core.files.folder import STORE, Folder
+from beholder_hooks.core.files.formats import StoreError
+from beholder_hooks.core.files.logdir import open_logdir
+from beholder_hooks.core.store.paths import TAKE_NAME
+from beholder_hooks.core.store.run import find_runs
+from beholder_hooks.core.store.take import Take
+from beholder_hooks.core.store.timeline import Timeline
 
 
 class Runs:
@@ -25,7 +27,7 @@ class Runs:
         if started >= self._search_at:
             roots = self._roots()
             self._names = [f"{label}/{run}" if label else run for label, root in roots for run in find_runs(root)]
-            pause = max((root.tempo.search for _, root in roots), default=1)
+            pause = max((root.intervals.search for _, root in roots), default=1)
             self._search_at = time.monotonic() + pause + 20 * (time.monotonic() - started)
         return self._names
 

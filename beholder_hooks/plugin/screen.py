@@ -5,24 +5,27 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from beholder_hooks.core import controls, leases, render
-from beholder_hooks.core.controls import Controls
-from beholder_hooks.core.folder import Folder
-from beholder_hooks.core.leases import View
-from beholder_hooks.core.run import Take
-from beholder_hooks.core.sampling import IMAGE
-from beholder_hooks.core.section import Section, source_of
-from beholder_hooks.core.store import LIVE
+from beholder_hooks.core.data import controls
+from beholder_hooks.core.data.controls import Controls
+from beholder_hooks.core.data.demand import View
+from beholder_hooks.core.data.sampling import IMAGE
+from beholder_hooks.core.data.section import Section
+from beholder_hooks.core.data.sources import FRAME, source_of
+from beholder_hooks.core.files.folder import Folder
+from beholder_hooks.core.render import images
+from beholder_hooks.core.store import leases
+from beholder_hooks.core.store.paths import LIVE
+from beholder_hooks.core.store.take import Take
+from beholder_hooks.plugin.frame_cache import FrameCache
 from beholder_hooks.plugin.pictures import Pictures
 from beholder_hooks.plugin.runs import take_of
-from beholder_hooks.plugin.shelf import Shelf
 
 _WAIT, _GLANCE = 0.4, 0.008  # seconds
 
 
 class Screen:
-    def __init__(self, shelf: Shelf, pictures: Pictures) -> None:
-        self._shelf = shelf
+    def __init__(self, frames: FrameCache, pictures: Pictures) -> None:
+        self._frames = frames
         self._pictures = pictures
 
     def show(self, store: Folder, request: dict[str, Any]) -> dict[str, Any]:
@@ -37,20 +40,20 @@ class Screen:
         stamp = repr(take.folder.stamp(LIVE))
         sources = {source_of(view.name) for view in views}
         stored = (
-            self._shelf.newest(take, take.steps(), sources) if step is None else self._shelf.keyframe(take, int(step))
+            self._frames.newest(take, take.steps(), sources) if step is None else self._frames.keyframe(take, int(step))
         )
         live = self._live(take, look) if step is None else []
         shown = list(self._choose(views, stored, live))
         joint = _joint_extent(shown, stored) if look.scaling == "all" else {}
         pictures = []
         for section in shown:
-            scale = render.scale_of(section, joint.get(section.mode))
-            picture = self._pictures.describe(section, render.colormap_of(section, look), scale)
+            scale = images.scale_of(section, joint.get(section.mode))
+            picture = self._pictures.describe(section, images.colormap_of(section, look), scale)
             pictures.append({"id": picture["id"], "name": section.name} if picture["id"] in have else picture)
         return {"live": stamp, "pictures": pictures}
 
     def _live(self, take: Take, look: Controls) -> list[Section]:
-        return [each for each in self._shelf.sections(take, LIVE) if each.mode == look.mode or each.name == "frame"]
+        return [each for each in self._frames.sections(take, LIVE) if each.mode == look.mode or each.name == FRAME]
 
     def _choose(self, views: Sequence[View], stored: list[Section], live: list[Section]) -> Iterator[Section]:
         keyframes = {section.name: section for section in stored}
@@ -59,15 +62,15 @@ class Screen:
             section, keyframe = exact.get(view), keyframes.get(view.name)
             # Only the trainer can make a variance or a true close-up, so these stay even when a keyframe is newer.
             if section and (not keyframe or keyframe.step <= section.step or section.mode != "current" or view.region):
-                yield section if section.sample.size <= IMAGE.values else self._shelf.narrowed(section, view.region)
+                yield section if section.sample.size <= IMAGE.values else self._frames.narrowed(section, view.region)
             elif keyframe:
-                yield self._shelf.narrowed(keyframe, view.region)
+                yield self._frames.narrowed(keyframe, view.region)
 
 
-def _joint_extent(shown: list[Section], stored: list[Section]) -> dict[str, render.Extent | None]:
+def _joint_extent(shown: list[Section], stored: list[Section]) -> dict[str, images.Extent | None]:
     """For each mode on screen. Sections off screen count too, or the colours would change with scrolling."""
     names = {section.name for section in shown}
     sources = set(map(source_of, names))
     others = [each for each in stored if each.name not in names and source_of(each.name) in sources]
     modes = {section.mode for section in shown}
-    return {mode: render.joint_extent(each for each in (*shown, *others) if each.mode == mode) for mode in modes}
+    return {mode: images.joint_extent(each for each in (*shown, *others) if each.mode == mode) for mode in modes}

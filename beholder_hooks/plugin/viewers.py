@@ -5,8 +5,8 @@ import threading
 import time
 from typing import Any
 
-from beholder_hooks.core import leases
-from beholder_hooks.core.folder import Folder, Stamp
+from beholder_hooks.core.files.folder import Folder, Stamp
+from beholder_hooks.core.store import leases
 from beholder_hooks.plugin.runs import take_of
 
 _SWEEP_SECONDS = 60.0
@@ -25,7 +25,7 @@ class Viewers:
         wanted, now = (str(store), take, views), time.monotonic()
         before, when = self._written.pop(viewer, (None, now))
         self._written[viewer] = wanted, when
-        if wanted == before and now - when < store.tempo.renew:
+        if wanted == before and now - when < store.intervals.renew:
             return
         self._written[viewer] = wanted, now
         if views and take_of(store, take).folder.exists():

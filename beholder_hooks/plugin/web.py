@@ -10,7 +10,7 @@ from typing import Any
 from werkzeug import Request, Response
 from werkzeug.exceptions import BadRequest, Forbidden, HTTPException, MethodNotAllowed
 
-from beholder_hooks.core.formats import StoreError
+from beholder_hooks.core.files.formats import StoreError
 
 _TYPES = {"js": "text/javascript", "css": "text/css"}
 _MOST_BODY_BYTES = 4_000_000

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.ops.gen_resource_variable_ops import read_variable_op
 
-from beholder_hooks.core.backends import NUMPY
+from beholder_hooks.core.measure.backends import NUMPY
 from beholder_hooks.tf.device import DeviceBackend
 
 

@@ -7,8 +7,8 @@ from concurrent.futures import Future
 from importlib import import_module
 from typing import Any
 
-from beholder_hooks.core.fits import Fits
-from beholder_hooks.core.folder import open_logdir
+from beholder_hooks.core.files.logdir import open_logdir
+from beholder_hooks.core.training.engine_holder import EngineHolder
 from beholder_hooks.tf.keras_model import KerasModel
 from beholder_hooks.tf.probe import unpack
 from beholder_hooks.tf.steps import Steps
@@ -40,7 +40,7 @@ class BeholderCallback(_callback_class()):  # type: ignore[misc]
             unpack(probe)
         self._logdir = logdir
         self._probe = probe
-        self._fits = Fits(options)
+        self._holder = EngineHolder(options)
         self._fit: _Fit | None = None
         self._supports_tf_logs = True  # or tf-keras would wait for the device to convert the logs
 
@@ -58,26 +58,26 @@ class BeholderCallback(_callback_class()):  # type: ignore[misc]
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         try:  # free, where `with guard(...)` is four calls with cold caches
             if self._fit is None:  # not earlier: another callback may restore a checkpoint in on_train_begin
-                self._fit = _Fit(self.model, self._fits, self._logdir, self._probe)
+                self._fit = _Fit(self.model, self._holder, self._logdir, self._probe)
             self._fit.begin(batch)
         except Exception as error:
-            self._fits.guard.fail("follow fit()", "", error)
+            self._holder.guard.fail("follow fit()", "", error)
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         try:
             if self._fit is not None:
                 self._fit.end(batch, logs.get("loss") if logs else None)
         except Exception as error:
-            self._fits.guard.fail("follow fit()", "", error)
+            self._holder.guard.fail("follow fit()", "", error)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if self._fit is not None:
-            with self._fits.guard("follow fit()"):
+            with self._holder.guard("follow fit()"):
                 self._fit.catch_up()
 
     def on_train_end(self, logs: Any = None) -> None:
         self._fit = None
-        self._fits.stop()
+        self._holder.stop()
 
     # tf-keras asks these of every callback, and our base class may be that of Keras 3.
 
@@ -94,12 +94,12 @@ class BeholderCallback(_callback_class()):  # type: ignore[misc]
 class _Fit:
     """If a batch's end is reported from another thread, its step is taken when the next batch begins."""
 
-    def __init__(self, model: Any, fits: Fits, logdir: str | os.PathLike[str], probe: Any) -> None:
+    def __init__(self, model: Any, holder: EngineHolder, logdir: str | os.PathLike[str], probe: Any) -> None:
         self._model = model
         self._thread = threading.get_ident()
         self._steps = Steps(model)
         self._per_execution = model.steps_per_execution if hasattr(model, "stateless_call") else 1
-        self._engine = fits.start(logdir, KerasModel(model, probe))
+        self._engine = holder.start(logdir, KerasModel(model, probe))
         self._running: int | None = None  # the first batch of the execution that has not had its step yet
         self._late: dict[int, Future[float]] = {}  # losses that the other thread has yet to report, by execution
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from beholder_hooks.core import health
-from beholder_hooks.core.backends import DEVICE_PIECE, GAUGE_VALUES, Backend, Pending, Slices, pieces, real
-from beholder_hooks.core.health import Health
+from beholder_hooks.core.data import health
+from beholder_hooks.core.data.health import Health
+from beholder_hooks.core.measure.backends import DEVICE_PIECE, GAUGE_VALUES, Backend, Pending, Slices, pieces, real
 
 
 @cache

@@ -8,10 +8,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from beholder_hooks.core import layout
-from beholder_hooks.core.fits import Fits
-from beholder_hooks.core.folder import open_logdir
-from beholder_hooks.core.subjects import Tensor
+from beholder_hooks.core.data import layout
+from beholder_hooks.core.data.sources import GRADIENTS
+from beholder_hooks.core.files.logdir import open_logdir
+from beholder_hooks.core.measure.tensors import Tensor
+from beholder_hooks.core.training.engine_holder import EngineHolder
 from beholder_hooks.tf.graph import Extras
 from beholder_hooks.tf.session import Session, Slicer, add_slicers
 
@@ -36,59 +37,59 @@ class BeholderHook(tf.compat.v1.train.SessionRunHook):
             raise TypeError(f"loss is a {type(loss).__name__}, not a tensor of the graph")
         self._logdir = logdir
         self._extras = None if loss is None else Extras(loss)
-        self._fits = Fits(options)
+        self._holder = EngineHolder(options)
         self._slicers: dict[str, Slicer] = {}
         self._global_step: Any = None
-        self._subject: _HookedSession
+        self._adapter: _HookedSession
         self._step: int | None = None
         self._started = self._plain_seconds = 0.0
         self._skipping = self._step_moves = False
 
     def begin(self) -> None:
-        with self._fits.guard("prepare the graph"):
+        with self._holder.guard("prepare the graph"):
             self._global_step = tf.compat.v1.train.get_global_step()
             self._slicers = add_slicers()
             if self._extras is not None:
                 self._extras.add_gradients()
 
     def after_create_session(self, session: Any, coord: Any) -> None:
-        with self._fits.guard("start"):
-            self._subject, self._step = _HookedSession(session, self._slicers, self._extras), None
-            self._fits.start(self._logdir, self._subject, _worker_rank(self._extras))
+        with self._holder.guard("start"):
+            self._adapter, self._step = _HookedSession(session, self._slicers, self._extras), None
+            self._holder.start(self._logdir, self._adapter, _worker_rank(self._extras))
 
     def before_run(self, run_context: Any) -> Any:
-        engine, extras = self._fits.engine, self._extras
+        engine, extras = self._holder.engine, self._extras
         self._skipping = engine is not None and self._global_step is not None and engine.may_skip()
         if engine is None or extras is None or self._skipping:
             return None
-        with self._fits.guard("follow the session"):
+        with self._holder.guard("follow the session"):
             given = run_context.original_args
             loss, gradients = extras.allowed(given.fetches, given.feed_dict)
             capture = engine.begin()
             self._started = perf_counter()
-            if gradients and capture is not None and capture.wants("gradients"):
+            if gradients and capture is not None and capture.wants(GRADIENTS):
                 return tf.compat.v1.train.SessionRunArgs((extras.loss, extras.gradients))
-            if loss and self._fits.options.health != "off":
+            if loss and self._holder.options.health != "off":
                 return tf.compat.v1.train.SessionRunArgs(extras.loss)
         return None
 
     def after_run(self, run_context: Any, run_values: Any) -> None:
-        engine, loss = self._fits.engine, run_values.results
+        engine, loss = self._holder.engine, run_values.results
         if engine is None or self._skipping:
             return
-        with self._fits.guard("follow the session"):
+        with self._holder.guard("follow the session"):
             seconds = perf_counter() - self._started
             engine.pay_for_canary(_FETCH_SECONDS)
             # Fetched with the training operation, the step might be the old or the new one.
-            step = None if self._global_step is None else int(self._subject.value(self._global_step))
+            step = None if self._global_step is None else int(self._adapter.value(self._global_step))
             if step is not None and step == self._step and self._step_moves:
                 return  # an evaluation
             self._step_moves |= self._step not in (None, step)  # a script may have a global step that it never advances
             self._step = step
             if isinstance(loss, tuple):
-                loss, self._subject.gradients = loss
+                loss, self._adapter.gradients = loss
                 engine.gradients_ready(step or 0, extra_seconds=max(seconds - (self._plain_seconds or seconds), 0))
-                self._subject.gradients = {}
+                self._adapter.gradients = {}
             else:
                 self._plain_seconds = seconds
             engine.step(step, loss=loss)
@@ -96,12 +97,12 @@ class BeholderHook(tf.compat.v1.train.SessionRunHook):
                 run_context.request_stop()
 
     def end(self, session: Any) -> None:
-        with self._fits.guard("follow the session"):
-            if self._fits.engine is not None and self._step is not None:  # the last steps may have been skipped
-                step = int(self._subject.value(self._global_step))
+        with self._holder.guard("follow the session"):
+            if self._holder.engine is not None and self._step is not None:  # the last steps may have been skipped
+                step = int(self._adapter.value(self._global_step))
                 if step != self._step:
-                    self._fits.engine.step(step)
-        self._fits.stop()
+                    self._holder.engine.step(step)
+        self._holder.stop()
 
 
 def _worker_rank(extras: Extras | None) -> int | None:
@@ -117,18 +118,18 @@ class _HookedSession(Session):
     def __init__(self, session: Any, slicers: dict[str, Slicer], extras: Extras | None) -> None:
         super().__init__(session, slicers)
         self.gradients: dict[str, Any] = {}  # of the run that has just ended
-        self.fleeting = frozenset({"gradients"} if extras else ())
+        self.in_step_sources = frozenset({GRADIENTS} if extras else ())
 
     def tensors(self, source: str) -> Iterator[Tensor]:
-        if source != "gradients":
+        if source != GRADIENTS:
             yield from super().tensors(source)
             return
         for name in self.gradients:
             yield Tensor(name, lambda name=name: self.gradients.get(name), layout.kernel_last)  # type: ignore[misc]
 
     def remark(self, source: str, offered: bool) -> str:
-        if source != "gradients" or offered:
+        if source != GRADIENTS or offered:
             return ""
-        if self.fleeting:
+        if self.in_step_sources:
             return "No gradients: this run does not compute the loss that the hook was given."
         return "No gradients: give the hook the loss, as in BeholderHook(logdir, loss=loss)."

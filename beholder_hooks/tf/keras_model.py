@@ -4,17 +4,19 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from beholder_hooks.core import layout
-from beholder_hooks.core.census import parent_of
-from beholder_hooks.core.layout import Axes, Shape
-from beholder_hooks.core.subjects import Subject, Tensor, holding, parts
+from beholder_hooks.core.data import layout
+from beholder_hooks.core.data.census import parent_of
+from beholder_hooks.core.data.layout import Axes, Shape
+from beholder_hooks.core.data.sources import ACTIVATIONS, GRADIENTS, WEIGHTS
+from beholder_hooks.core.measure.adapters import ModelAdapter
+from beholder_hooks.core.measure.tensors import Tensor, holding, parts
 from beholder_hooks.tf import probe
 
 _NOTE = "from the probe batch"
 _RECTIFIERS = ("relu", "relu6", "gelu", "silu", "swish", "mish", "hard_silu")
 
 
-class KerasModel(Subject):
+class KerasModel(ModelAdapter):
     def __init__(self, model: Any, batch: Any = None) -> None:
         self.model = model
         strategy = getattr(model, "distribute_strategy", None)
@@ -26,13 +28,13 @@ class KerasModel(Subject):
         self._probed: probe.Probed | None = None
 
     def tensors(self, source: str) -> Iterator[Tensor]:
-        if source == "weights":
+        if source == WEIGHTS:
             self._places, trainable = {}, set(map(id, self._trainable()))
             for layer, variable in self._weights():
                 learns = id(variable) in trainable
                 read, note = partial(self._value, variable), "" if learns else "not trainable"
                 yield Tensor(name_of(variable), read, _axes(layer), note, trainable=learns)
-        elif self.probed and source in ("gradients", "activations"):
+        elif self.probed and source in (GRADIENTS, ACTIVATIONS):
             if self._probed is None:
                 self._probed = probe.Probed()
                 try:
@@ -40,17 +42,17 @@ class KerasModel(Subject):
                 except Exception:  # a custom train_step may have no loss that we can compute
                     self._probed = probe.run(self.model, self._batch, self._value, gradients=False)
                     raise
-            yield from self._gradients(self._probed) if source == "gradients" else _activations(self._probed)
+            yield from self._gradients(self._probed) if source == GRADIENTS else _activations(self._probed)
 
     def disarm(self) -> None:
         self._probed = None
 
     def remark(self, source: str, offered: bool) -> str:
-        if offered or source not in ("gradients", "activations"):
+        if offered or source not in (GRADIENTS, ACTIVATIONS):
             return ""
         if self._distributed:
             return f"No {source}: a probe batch cannot run safely under a distribution strategy."
-        if source == "activations" and not self.probed:
+        if source == ACTIVATIONS and not self.probed:
             return ""
         what = source if self.probed else "gradients or activations"
         return f"No {what}: Keras hides them. BeholderCallback(probe=(x, y)) computes them on a batch of yours."

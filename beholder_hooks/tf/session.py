@@ -9,10 +9,12 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf import config_pb2
 
-from beholder_hooks.core import layout
-from beholder_hooks.core.backends import NUMPY, Backend, Pending, Slices
-from beholder_hooks.core.layout import Shape
-from beholder_hooks.core.subjects import Subject, Tensor
+from beholder_hooks.core.data import layout
+from beholder_hooks.core.data.layout import Shape
+from beholder_hooks.core.data.sources import WEIGHTS
+from beholder_hooks.core.measure.adapters import ModelAdapter
+from beholder_hooks.core.measure.backends import NUMPY, Backend, Pending, Slices
+from beholder_hooks.core.measure.tensors import Tensor
 
 _BUNDLE_VALUES = 1_000_000
 _THIS_THREAD = -1
@@ -35,7 +37,7 @@ def add_slicers() -> dict[str, Slicer]:
         return {v.name: Slicer(v) for v in tf.compat.v1.trainable_variables() if _size(v) > _BUNDLE_VALUES}
 
 
-class Session(Subject):
+class Session(ModelAdapter):
     """Adds nothing to the graph: it may be finalized, and one more operation would shift the seeds of later ones.
 
     TensorFlow prepares the whole graph anew for each distinct list of fetches, so variables are fetched in fixed
@@ -53,7 +55,7 @@ class Session(Subject):
         self._callables: dict[tuple[str, ...], Any] = {}
 
     def tensors(self, source: str) -> Iterator[Tensor]:
-        if source != "weights":
+        if source != WEIGHTS:
             return
         keys, graph = tf.compat.v1.GraphKeys, self._session.graph
         trainable = graph.get_collection(keys.TRAINABLE_VARIABLES)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from beholder_hooks.core import backends
+from beholder_hooks.core.measure import backends
 from beholder_hooks.tf.keras_model import is_keras_3
 
 

@@ -9,17 +9,16 @@ import warnings
 import weakref
 from collections import Counter
 from collections.abc import Callable
-from time import perf_counter
 from typing import Any
 
 import torch
 import torch._dynamo
 from torch import nn
 
-from beholder_hooks.core import layout
-from beholder_hooks.core.layout import Axes, Shape
-from beholder_hooks.core.subjects import Tensor, holding, parts
-from beholder_hooks.core.tap import Tap
+from beholder_hooks.core.data import layout
+from beholder_hooks.core.data.layout import Axes, Shape
+from beholder_hooks.core.measure.adapters import Tap
+from beholder_hooks.core.measure.tensors import Tensor, holding, parts
 from beholder_hooks.torch.tree import places
 
 _ROLES = (
@@ -103,11 +102,9 @@ class _Pass:
         if self._calls[name] == 1:
             if not learning:
                 self._provisional.add(name)
-            started = perf_counter()
             # Outside any dispatch mode: selective checkpointing replays the operations that it has counted.
-            with self._tap.guard("show the activations of", name), torch.no_grad(), torch._C._DisableTorchDispatch():
+            with self._tap.taking(name), torch.no_grad(), torch._C._DisableTorchDispatch():
                 self._take(name, module, inputs, output)
-            self._tap.charge(perf_counter() - started)
 
     def finish(self) -> None:
         for name, calls in self._calls.items():

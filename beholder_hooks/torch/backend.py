@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from beholder_hooks.core import health
-from beholder_hooks.core.backends import (
+from beholder_hooks.core.data import health
+from beholder_hooks.core.data.health import Health
+from beholder_hooks.core.measure.backends import (
     DEVICE_PIECE,
     FEW_VALUES,
     GAUGE_VALUES,
@@ -20,7 +21,6 @@ from beholder_hooks.core.backends import (
     pieces,
     real,
 )
-from beholder_hooks.core.health import Health
 
 # NumPy has no bfloat16 or float8, so those become float32.
 _KEPT = {torch.float32, torch.float64, torch.complex64, torch.complex128, torch.bool}

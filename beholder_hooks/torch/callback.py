@@ -4,8 +4,8 @@ import os
 from importlib import import_module
 from typing import Any
 
-from beholder_hooks.core.fits import Fits
-from beholder_hooks.core.folder import open_logdir
+from beholder_hooks.core.files.logdir import open_logdir
+from beholder_hooks.core.training.engine_holder import EngineHolder
 from beholder_hooks.torch.model import TorchModel
 from beholder_hooks.torch.scaling import Scaling
 
@@ -38,31 +38,31 @@ class BeholderCallback(*_callback_classes()):  # type: ignore[misc]
         if logdir is not None:
             open_logdir(logdir)
         self._logdir = logdir
-        self._fits = Fits(options)
+        self._holder = EngineHolder(options)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"_logdir": self._logdir, "_fits": self._fits}  # not the module's log(), which Lightning attaches
+        return {"_logdir": self._logdir, "_holder": self._holder}  # not the module's log(), which Lightning attaches
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
-        with self._fits.guard("start"):
+        with self._holder.guard("start"):
             model = TorchModel(pl_module, Scaling(getattr(trainer.precision_plugin, "scaler", None)))
-            self._fits.start(self._logdir or _logger_directory(trainer), model, trainer.global_rank)
+            self._holder.start(self._logdir or _logger_directory(trainer), model, trainer.global_rank)
 
     # These three run at every step, with cold caches. There `try` is free, and `with guard(...)` is four calls.
 
     def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int) -> None:
         try:
-            if self._fits.engine is not None and not _accumulates(trainer):
-                self._fits.engine.begin(_step(trainer))
+            if self._holder.engine is not None and not _accumulates(trainer):
+                self._holder.engine.begin(_step(trainer))
         except Exception as error:
-            self._fits.guard.fail("follow the Trainer", "", error)
+            self._holder.guard.fail("follow the Trainer", "", error)
 
     def on_before_optimizer_step(self, trainer: Any, pl_module: Any, optimizer: Any) -> None:
-        engine = self._fits.engine
-        if engine is None or not isinstance(engine.subject, TorchModel):
+        engine = self._holder.engine
+        if engine is None or not isinstance(engine.adapter, TorchModel):
             return
         try:
-            engine.subject.scaling.optimizer = optimizer
+            engine.adapter.scaling.optimizer = optimizer
             if len(trainer.optimizers) == 1:
                 engine.gradients_ready(_step(trainer))
             else:  # the others' parameters hold leftovers
@@ -72,7 +72,7 @@ class BeholderCallback(*_callback_classes()):  # type: ignore[misc]
             engine.guard.fail("follow the Trainer", "", error)
 
     def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
-        engine = self._fits.engine
+        engine = self._holder.engine
         if engine is None:
             return
         try:
@@ -89,10 +89,10 @@ class BeholderCallback(*_callback_classes()):  # type: ignore[misc]
             engine.guard.fail("follow the Trainer", "", error)
 
     def on_train_end(self, trainer: Any, pl_module: Any) -> None:
-        self._fits.stop()
+        self._holder.stop()
 
     def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
-        self._fits.stop()
+        self._holder.stop()
 
 
 def _accumulates(trainer: Any) -> bool:

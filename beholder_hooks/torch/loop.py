@@ -9,12 +9,13 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from beholder_hooks.core.data.sources import ACTIVATIONS
 from beholder_hooks.torch.model import TorchModel
 from beholder_hooks.torch.scaling import Scaling
 
 
 class LoopModel(TorchModel):
-    fleeting = frozenset({"activations"})
+    in_step_sources = frozenset({ACTIVATIONS})
     no_gradients = "No gradients: update() found none. Call it after backward() and before zero_grad()."
 
     def __init__(self, root: Any) -> None:

@@ -6,10 +6,11 @@ from typing import Any
 
 from torch import nn
 
-from beholder_hooks.core import layout
-from beholder_hooks.core.layout import Axes, Shape
-from beholder_hooks.core.subjects import Subject, Tensor
-from beholder_hooks.core.tap import Tap
+from beholder_hooks.core.data import layout
+from beholder_hooks.core.data.layout import Axes, Shape
+from beholder_hooks.core.data.sources import ACTIVATIONS, GRADIENTS, WEIGHTS
+from beholder_hooks.core.measure.adapters import ModelAdapter, Tap
+from beholder_hooks.core.measure.tensors import Tensor
 from beholder_hooks.torch.activations import Activations
 from beholder_hooks.torch.scaling import Scaling
 from beholder_hooks.torch.tree import joined, places
@@ -18,10 +19,10 @@ _OUT_IN = (nn.Linear, nn.modules.conv._ConvNd, nn.RNNBase, nn.RNNCellBase, nn.Mu
 _UNINITIALIZED = (nn.UninitializedParameter, nn.UninitializedBuffer)
 
 
-class TorchModel(Subject):
+class TorchModel(ModelAdapter):
     """As a trainer presents it: the adapter says when the gradients are ready."""
 
-    fleeting = frozenset({"activations", "gradients"})
+    in_step_sources = frozenset({ACTIVATIONS, GRADIENTS})
     no_gradients = "No gradients: the training engine keeps them out of the parameters' .grad."
 
     def __init__(self, root: Any, scaling: Scaling) -> None:
@@ -30,11 +31,11 @@ class TorchModel(Subject):
         self._activations = Activations(root)
 
     def tensors(self, source: str) -> Iterator[Tensor]:
-        if source not in ("weights", "gradients"):
+        if source not in (WEIGHTS, GRADIENTS):
             return
         seen = set()
         for name, path, module, layer in places(self.root):
-            for table in ("_parameters", "_buffers") if source == "weights" else ("_parameters",):
+            for table in ("_parameters", "_buffers") if source == WEIGHTS else ("_parameters",):
                 for key, value in getattr(module, table).items():
                     if value is not None and id(value) not in seen:  # tied weights appear once
                         seen.add(id(value))
@@ -46,7 +47,7 @@ class TorchModel(Subject):
         axes = _axes(layer, name)
         is_flat = getattr(value, "_fsdp_flattened", False) or getattr(value, "_is_flat_param", False)
         shard = "this rank's shard, flattened" if is_flat else ""
-        if source == "gradients":
+        if source == GRADIENTS:
             scale = partial(self.scaling.factor, read)
             return Tensor(name, partial(_gradient, *read.args), axes, shard, scale=scale, owner=read)
         if isinstance(value, nn.Parameter):
@@ -65,9 +66,9 @@ class TorchModel(Subject):
         return self.scaling.at_work()
 
     def remark(self, source: str, offered: bool) -> str:
-        if source == "activations":
+        if source == ACTIVATIONS:
             return self._activations.remark(offered)
-        return self.no_gradients if source == "gradients" and not offered else ""
+        return self.no_gradients if source == GRADIENTS and not offered else ""
 
     def release(self) -> None:
         self.scaling.release()

@@ -7,9 +7,9 @@ import torch
 from accelerate.state import GradientState
 from transformers import TrainerCallback
 
-from beholder_hooks.core.engine import Engine
-from beholder_hooks.core.fits import Fits
-from beholder_hooks.core.folder import open_logdir
+from beholder_hooks.core.files.logdir import open_logdir
+from beholder_hooks.core.training.engine import Engine
+from beholder_hooks.core.training.engine_holder import EngineHolder
 from beholder_hooks.torch.model import TorchModel
 from beholder_hooks.torch.scaling import Scaling
 
@@ -28,39 +28,39 @@ class BeholderTrainerCallback(TrainerCallback):
         if logdir is not None:
             open_logdir(logdir)
         self._logdir = logdir
-        self._fits = Fits(options)
+        self._holder = EngineHolder(options)
 
     def on_train_begin(
         self, args: Any, state: Any, control: Any, model: Any = None, optimizer: Any = None, **_: Any
     ) -> None:
-        with self._fits.guard("start"):
-            subject = _TrainerModel(model, Scaling(getattr(optimizer, "scaler", None)))
-            subject.engine = self._fits.start(self._logdir or args.output_dir, subject, args.process_index)
+        with self._holder.guard("start"):
+            adapter = _TrainerModel(model, Scaling(getattr(optimizer, "scaler", None)))
+            adapter.engine = self._holder.start(self._logdir or args.output_dir, adapter, args.process_index)
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        engine = self._fits.engine
-        if engine is not None and isinstance(engine.subject, _TrainerModel):
-            with self._fits.guard("follow the Trainer"):
-                engine.subject.expect(state.global_step + 1)
+        engine = self._holder.engine
+        if engine is not None and isinstance(engine.adapter, _TrainerModel):
+            with self._holder.guard("follow the Trainer"):
+                engine.adapter.expect(state.global_step + 1)
                 engine.begin(state.global_step + 1)
 
     def on_pre_optimizer_step(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        engine = self._fits.engine
-        if engine is not None and isinstance(engine.subject, _TrainerModel):
-            engine.subject.hand_over("after clipping" if args.max_grad_norm else "")
+        engine = self._holder.engine
+        if engine is not None and isinstance(engine.adapter, _TrainerModel):
+            engine.adapter.hand_over("after clipping" if args.max_grad_norm else "")
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        engine = self._fits.engine
+        engine = self._holder.engine
         if engine is not None:
             engine.step(state.global_step)
             control.should_training_stop |= engine.should_stop
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **_: Any) -> None:
-        if self._fits.engine is not None and logs:
-            self._fits.engine.note_loss(state.global_step, logs.get("loss"))
+        if self._holder.engine is not None and logs:
+            self._holder.engine.note_loss(state.global_step, logs.get("loss"))
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._fits.stop()
+        self._holder.stop()
 
 
 class _TrainerModel(TorchModel):

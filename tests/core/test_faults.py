@@ -20,8 +20,8 @@ def test_after_kill_9_at_200_moments_the_store_opens_with_all_that_was_complete(
         import os, random, signal, sys, time, dataclasses, numpy as np, tensorboard.compat.proto.event_pb2
         from pathlib import Path
         from beholder_hooks import Beholder
-        from beholder_hooks.core.folder import Folder
-        Folder.tempo = dataclasses.replace(Folder.tempo, flush=0.002, heartbeat=0.002, poll_unwatched=0.002)
+        from beholder_hooks.core.files.folder import Folder
+        Folder.intervals = dataclasses.replace(Folder.intervals, flush=0.002, heartbeat=0.002, poll_unwatched=0.002)
         moments = random.Random(0)
         for trial in range(200):
             logdir = Path(sys.argv[1], str(trial))

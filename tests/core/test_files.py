@@ -8,7 +8,7 @@ import zipfile
 import numpy as np
 import pytest
 
-from beholder_hooks.core import folder, npz
+from beholder_hooks.core.files import folder, npz
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8", "i1", "u2", "i8"])

@@ -3,8 +3,9 @@
 import numpy as np
 
 from beholder_hooks import read_run
-from beholder_hooks.core import controls
-from beholder_hooks.core.folder import open_logdir
+from beholder_hooks.core.data import controls
+from beholder_hooks.core.files.logdir import open_logdir
+from beholder_hooks.core.store import config
 from tests.support import oracles
 from tests.support.watching import ROOT, live, store
 
@@ -30,5 +31,5 @@ def test_the_format_1_fixture_opens_whole():
     assert [(f.kind, f.tensor, f.first_step, f.last_step) for f in run.findings()] == [
         ("non_finite", "arrays/sick", 5, 5)
     ]
-    assert controls.load(open_logdir(store(LOGDIR))) == (controls.Controls(colormap="viridis", fps=60), [])
+    assert config.load(open_logdir(store(LOGDIR))) == (controls.Controls(colormap="viridis", fps=60), [])
     assert list(live(LOGDIR)) == ["arrays/kernel"]

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from beholder_hooks import Beholder, read_run
-from beholder_hooks.core import backends
+from beholder_hooks.core.measure import backends
 from beholder_hooks.tf import backend as tf_backend
 from beholder_hooks.tf import jax_backend
 from beholder_hooks.torch import backend as torch_backend

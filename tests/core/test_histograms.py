@@ -5,7 +5,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tensorboardX import SummaryWriter
 
 from beholder_hooks import Beholder, read_run
-from beholder_hooks.core import statistics
+from beholder_hooks.core.data import statistics
 from tests.support.torch_jobs import convnet, train
 
 

@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from beholder_hooks import Beholder, read_run
-from beholder_hooks.core import layout, render, sampling
-from beholder_hooks.core.sampling import Limit, Region
+from beholder_hooks.core.data import layout, sampling
+from beholder_hooks.core.data.sampling import Limit, Region
+from beholder_hooks.core.render import images
 from tests.support import oracles
 from tests.support.watching import configure
 
@@ -22,7 +23,7 @@ def shown(logdir, array, argument="arrays"):
 
 
 def drawn(section, colormap="magma"):
-    return np.asarray(render.draw(section, colormap, render.scale_of(section)).convert("RGB"))
+    return np.asarray(images.draw(section, colormap, images.scale_of(section)).convert("RGB"))
 
 
 @pytest.mark.parametrize(

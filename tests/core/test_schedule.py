@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from beholder_hooks import Beholder, read_run
-from beholder_hooks.core.controls import Controls
-from beholder_hooks.core.leases import View
-from beholder_hooks.core.options import Options
-from beholder_hooks.core.schedule import Demand, Schedule
+from beholder_hooks.core.data.controls import Controls
+from beholder_hooks.core.data.demand import Demand, View
+from beholder_hooks.core.data.options import Options
+from beholder_hooks.core.training.schedule import Schedule
 from tests.support.watching import store
 
 

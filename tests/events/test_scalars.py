@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from playwright.sync_api import expect
 
 from beholder_hooks import read_tensorboard_scalars
-from beholder_hooks.core.folder import open_logdir
+from beholder_hooks.core.files.logdir import open_logdir
 from beholder_hooks.events import curves
 from beholder_hooks.events.scalars import ScalarLog
 from tests.support.event_files import VERSION, framed, scalar, write

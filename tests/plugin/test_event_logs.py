@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 from tensorboard.compat.proto.event_pb2 import Event
 
 from beholder_hooks import Beholder
-from beholder_hooks.core.folder import open_logdir
+from beholder_hooks.core.files.logdir import open_logdir
 from beholder_hooks.events.debugger import DebuggerIndex
 from tests.support.browser import Tab
 from tests.support.event_files import framed, write

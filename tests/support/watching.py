@@ -6,7 +6,7 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from beholder_hooks.core import frame_files
+from beholder_hooks.core.store import frame_files
 
 ROOT = Path(__file__).parents[2]
 

@@ -5,7 +5,7 @@ import pytest
 import tensorflow.compat.v1 as tf
 
 from beholder_hooks import Beholder, read_run
-from beholder_hooks.core.schedule import UNRATIONED_UPDATES
+from beholder_hooks.core.training.schedule import UNRATIONED_UPDATES
 from beholder_hooks.tf import BeholderHook
 from tests.support import oracles
 from tests.support.watching import takes, watched_closely

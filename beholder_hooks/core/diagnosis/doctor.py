@@ -2,13 +2,12 @@
 
 from dataclasses import replace
 
-from beholder_hooks.core.canaries import Trip
-from beholder_hooks.core.census import Census
+from beholder_hooks.core.data.census import Census, Trip
+from beholder_hooks.core.data.finding import Finding
 from beholder_hooks.core.diagnosis.gradients import Exploding, Vanishing
 from beholder_hooks.core.diagnosis.learning import NotLearning
 from beholder_hooks.core.diagnosis.non_finite import NonFinite
 from beholder_hooks.core.diagnosis.units import Dead, Saturated
-from beholder_hooks.core.finding import Finding
 
 _MOST_OUTBREAKS = 5
 _AFTERMATH_UPDATES = 300  # an outbreak this soon after an explosion is that explosion

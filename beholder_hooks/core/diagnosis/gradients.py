@@ -5,9 +5,10 @@ from itertools import pairwise
 from math import hypot, isfinite, log
 from statistics import median
 
-from beholder_hooks.core.census import Census
+from beholder_hooks.core.data.census import Census
+from beholder_hooks.core.data.finding import Finding
+from beholder_hooks.core.data.sources import GRADIENTS
 from beholder_hooks.core.diagnosis import wording
-from beholder_hooks.core.finding import Finding
 
 EXPLOSION, EXPLOSION_WITH_LOSS, LOSS_GROWTH = 1000, 50, 10
 VANISHED, FADED, VANISHED_UPDATES = 1e-5, 1e-3, 30
@@ -21,7 +22,7 @@ class Exploding:
         self._calm_step = 0
 
     def observe(self, census: Census) -> Finding | None:
-        gradients = list(census.of("gradients"))
+        gradients = list(census.of(GRADIENTS))
         norm = hypot(*(measure.health.norm for measure in gradients))
         if not norm or not isfinite(norm):
             return None
@@ -54,7 +55,7 @@ class Vanishing:
 
     def observe(self, census: Census) -> Finding | None:
         # Matrices only: a bias before a normalisation, or an attention key's, has no gradient by design.
-        matrices = [m for m in census.of("gradients") if len(m.shape) > 1 and m.health.norm > 0]
+        matrices = [m for m in census.of(GRADIENTS) if len(m.shape) > 1 and m.health.norm > 0]
         if not matrices:
             return None
         norms = [measure.health.norm for measure in matrices]

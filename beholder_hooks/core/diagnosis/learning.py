@@ -3,9 +3,10 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from beholder_hooks.core.census import Census, Measure
+from beholder_hooks.core.data.census import Census, Measure
+from beholder_hooks.core.data.finding import Finding
+from beholder_hooks.core.data.sources import GRADIENTS, WEIGHTS
 from beholder_hooks.core.diagnosis import wording
-from beholder_hooks.core.finding import Finding
 
 STILL_UPDATES, ALL_STILL_UPDATES = 100, 250
 NEGLIGIBLE = 1e-6  # of the largest gradient norm
@@ -56,11 +57,11 @@ class NotLearning:
         return None
 
     def _update(self, census: Census) -> dict[str, list[Measure]]:
-        norms = {m.name.partition("/")[2]: m.health.norm for m in census.of("gradients") if not m.health.non_finite}
+        norms = {m.name.partition("/")[2]: m.health.norm for m in census.of(GRADIENTS) if not m.health.non_finite}
         largest = max(norms.values(), default=0.0) or 1.0
         self._saw_gradients |= bool(norms)
         before, self._still, layers = self._still, {}, defaultdict(list)
-        for measure in census.of("weights"):
+        for measure in census.of(WEIGHTS):
             if not measure.trainable or not measure.health.count:
                 continue
             layers[measure.layer].append(measure)

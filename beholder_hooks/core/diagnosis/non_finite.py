@@ -6,18 +6,17 @@ from math import isfinite
 
 import numpy as np
 
-from beholder_hooks.core.canaries import Trip, trip_of
-from beholder_hooks.core.census import Census, Measure, layer_of
+from beholder_hooks.core.data.census import Census, Measure, Trip, layer_of, trip_of
+from beholder_hooks.core.data.finding import Finding
+from beholder_hooks.core.data.sources import ACTIVATIONS, ARRAYS, GRADIENTS, WEIGHTS, source_of
 from beholder_hooks.core.diagnosis import wording
-from beholder_hooks.core.finding import Finding
-from beholder_hooks.core.section import source_of
 
 _ADVICE = {
     "backward": "Look at what follows that layer for a sqrt, log, norm, power or division at 0.",
     "forward": "Check that step's batch for non-finite or huge values, then logs and divisions in the model and loss.",
-    "weights": "Look at what wrote to it: the optimizer's epsilon and learning rate, a bad gradient or a checkpoint.",
+    WEIGHTS: "Look at what wrote to it: the optimizer's epsilon and learning rate, a bad gradient or a checkpoint.",
     "statistic": "Training does not use it, but evaluation does. Check those steps' batches for huge values.",
-    "arrays": "Look at how that array is computed.",
+    ARRAYS: "Look at how that array is computed.",
 }
 
 
@@ -34,7 +33,7 @@ class NonFinite:
         self._loss_pending = False
 
     def observe(self, census: Census, trips: list[Trip]) -> Finding | None:
-        if layers := [measure.layer for measure in census.of("activations")]:
+        if layers := [measure.layer for measure in census.of(ACTIVATIONS)]:
             self._order = {layer: at for at, layer in enumerate(layers)}
         bad = self._bad(census)
         loss = trip_of(trips, "loss")
@@ -46,7 +45,7 @@ class NonFinite:
             return None
         self.outbreak = self._origin(census, bad, trips, loss_is_bad)
         self._loss_pending = loss is None and not loss_is_bad
-        if self._loss_pending and not any(m.trainable or source_of(m.name) != "weights" for m in bad):
+        if self._loss_pending and not any(m.trainable or source_of(m.name) != WEIGHTS for m in bad):
             # A running statistic stays bad for good, and must not hide a later outbreak.
             self._reported |= {measure.name for measure in bad}
             found, self.outbreak = self.outbreak, None
@@ -64,11 +63,11 @@ class NonFinite:
         return None
 
     def _bad(self, census: Census) -> list[Measure]:
-        sources = ("weights", "arrays") if census.probed or census.scaled else ("weights", "gradients", "arrays")
+        sources = (WEIGHTS, ARRAYS) if census.probed or census.scaled else (WEIGHTS, GRADIENTS, ARRAYS)
         bad = []
         for measure in (measure for source in sources for measure in census.of(source)):
             pill = measure.health
-            if measure.name not in self._seen and pill.non_finite and source_of(measure.name) != "gradients":
+            if measure.name not in self._seen and pill.non_finite and source_of(measure.name) != GRADIENTS:
                 self._meant.add(measure.name)
             self._seen.add(measure.name)
             if (pill.nan if measure.name in self._meant else pill.non_finite) and measure.name not in self._reported:
@@ -84,7 +83,7 @@ class NonFinite:
             advice = 'Run again with health="every_step" to find its layer.'
             return _finding(first.name, None, _after(first.after, first.step), first.step, f"{evidence} {advice}")
         weights, gradients, arrays = (
-            [m for m in bad if source_of(m.name) == source] for source in ("weights", "gradients", "arrays")
+            [m for m in bad if source_of(m.name) == source] for source in (WEIGHTS, GRADIENTS, ARRAYS)
         )
         learned = [measure for measure in weights if measure.trainable]
         since_census = _after(self._clean, census.step)
@@ -96,9 +95,9 @@ class NonFinite:
             and loss_is_bad
             and not _all(learned, census)
         ):
-            origin, cause, since = learned[0], "weights", since_census
+            origin, cause, since = learned[0], WEIGHTS, since_census
         elif loss_is_bad or not bad:
-            outputs = [] if census.probed else list(census.of("activations"))
+            outputs = [] if census.probed else list(census.of(ACTIVATIONS))
             culprit = next((m for m in outputs if m.health.nan), None) or next(
                 (m for m in outputs if m.health.non_finite), None
             )
@@ -112,9 +111,9 @@ class NonFinite:
         elif learned:
             # Several at once took a bad gradient, which we did not see; one alone was written to.
             origin, since = self._nearest_loss(learned), dated
-            cause = "backward" if len(learned) > 1 else "weights"
+            cause = "backward" if len(learned) > 1 else WEIGHTS
         else:
-            origin, cause = (arrays[0], "arrays") if arrays else (weights[0], "statistic")
+            origin, cause = (arrays[0], ARRAYS) if arrays else (weights[0], "statistic")
             since = dated if arrays else since_census
         return _finding(origin.name, origin, since, census.step, f"{_evidence(origin, len(bad))} {_ADVICE[cause]}")
 
@@ -126,7 +125,7 @@ class NonFinite:
 
 def _all(bad: Sequence[Measure], census: Census) -> bool:
     """Whether nearly all that learns is bad, as after an optimizer step on a NaN loss."""
-    return 2 * len(bad) > sum(measure.trainable for measure in census.of("weights"))
+    return 2 * len(bad) > sum(measure.trainable for measure in census.of(WEIGHTS))
 
 
 def _after(clean: int | None, step: int) -> int:

@@ -5,9 +5,10 @@ from math import sqrt
 
 import numpy as np
 
-from beholder_hooks.core.census import Census, Measure, parent_of
+from beholder_hooks.core.data.census import Census, Measure, parent_of
+from beholder_hooks.core.data.finding import Finding
+from beholder_hooks.core.data.sources import ACTIVATIONS, GRADIENTS, WEIGHTS
 from beholder_hooks.core.diagnosis import wording
-from beholder_hooks.core.finding import Finding
 
 DEAD, FEWEST_UNITS, FEWEST_CHANCES = 0.8, 8, 128
 SATURATED = 0.85
@@ -34,7 +35,7 @@ class _UnitRule:
         return bool(self._suspects)
 
     def observe(self, census: Census) -> Finding | None:
-        outputs = list(census.of("activations"))
+        outputs = list(census.of(ACTIVATIONS))
         if not outputs:
             return None
         since = census.step if self._well_at is None else min(self._well_at + 1, census.step)
@@ -79,7 +80,7 @@ class Dead(_UnitRule):
 
 def _starved(output: Measure, census: Census) -> bool:
     """A ReLU that is a function has no output for us to see, but it leaves zeros in the gradient before it."""
-    pills = [measure.health for measure in census.of("gradients") if measure.layer == output.layer]
+    pills = [measure.health for measure in census.of(GRADIENTS) if measure.layer == output.layer]
     return bool(pills) and all(pill.zero >= DEAD * pill.count for pill in pills)
 
 
@@ -106,8 +107,8 @@ def _flat_share(output: Measure) -> float:
 
 def _is_output(output: Measure, census: Census) -> bool:
     """The last layer of a model, or of a part such as a generator, is meant to be sure of itself."""
-    weighted = {measure.layer for measure in census.of("weights") if len(measure.shape) > 1}
-    layers = [measure.layer for measure in census.of("activations")]
+    weighted = {measure.layer for measure in census.of(WEIGHTS) if len(measure.shape) > 1}
+    layers = [measure.layer for measure in census.of(ACTIVATIONS)]
     at, parent = layers.index(output.layer) + 1, parent_of(output.layer)
     before, after = ([layer for layer in part if layer in weighted] for part in (layers[:at], layers[at:]))
     siblings = [sum(layer.startswith((f"{parent}.", f"{parent}/")) for layer in part) for part in (before, after)]

@@ -1,5 +1,7 @@
 """Phrases that the findings share."""
 
+from beholder_hooks.core.data.sources import SOURCES
+
 
 def steps(first: int, last: int) -> str:
     return f"at step {last:,}" if first == last else f"between steps {first:,} and {last:,}"
@@ -7,8 +9,7 @@ def steps(first: int, last: int) -> str:
 
 def tensor(name: str) -> str:
     source, _, own = name.partition("/")
-    forms = {"gradients": "the gradient of {}", "activations": "the output of {}", "arrays": "the array {}"}
-    return forms.get(source, "{}").format(own) if own else f"the {name}"
+    return SOURCES[source].phrase.format(own) if own else f"the {name}"
 
 
 def others(count: int, noun: str) -> str:

@@ -1,0 +1,56 @@
+"""The keyword arguments that every entry point shares."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from math import inf
+from numbers import Integral, Real
+from typing import Any
+
+from beholder_hooks.core.data.finding import Finding
+
+_HEALTH = ("auto", "every_step", "off")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    include: str | Iterable[str] | None = None
+    health: str = "auto"
+    histogram_every: int | None = None
+    on_finding: Callable[[Finding], object] | str | None = None
+    overhead: float = 0.02
+    history_mb: float = 256
+    strict: bool = False
+
+    def __post_init__(self) -> None:
+        if self.include is not None:
+            globs = self.include
+            globs = tuple(globs) if isinstance(globs, Iterable) and not isinstance(globs, str) else (globs,)
+            if not globs or not all(isinstance(glob, str) for glob in globs):
+                raise TypeError(f"include={self.include!r} is not a glob or a list of globs, such as 'weights/conv*'")
+            object.__setattr__(self, "include", globs)
+        if not isinstance(self.health, str) or self.health not in _HEALTH:
+            raise ValueError(f"health={self.health!r} is not one of {', '.join(map(repr, _HEALTH))}")
+        every = self.histogram_every
+        if every is not None and (isinstance(every, bool) or not isinstance(every, Integral) or int(every) < 0):
+            raise ValueError(f"histogram_every={every!r} is not None, 0 or a positive whole number of steps")
+        if not (self.on_finding is None or callable(self.on_finding) or self.on_finding == "stop"):
+            raise ValueError(f"on_finding={self.on_finding!r} is not a function or 'stop'")
+        _check_positive("overhead", self.overhead, 1, "a share of training time above 0 and up to 1, such as 0.02")
+        _check_positive("history_mb", self.history_mb, inf, "a number of megabytes above 0")
+        if not isinstance(self.strict, bool):
+            raise TypeError(f"strict={self.strict!r} is not True or False")
+
+    @property
+    def history_bytes(self) -> int:
+        return int(min(self.history_mb, 1e12) * 1e6)
+
+    def includes(self, name: str) -> bool:
+        return self.include is None or any(name == glob or fnmatchcase(name, glob) for glob in self.include)
+
+
+def _check_positive(name: str, value: Any, most: float, wanted: str) -> None:
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"{name}={value!r} is not {wanted}")
+    if not 0 < float(value) <= most:
+        raise ValueError(f"{name}={value!r} is not {wanted}")

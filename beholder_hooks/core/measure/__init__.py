@@ -1,0 +1,1 @@
+"""From a framework's tensor to numbers, with no thread or clock."""

@@ -1,0 +1,114 @@
+"""What the core asks of a framework's adapter for a model."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import partial
+from pkgutil import resolve_name
+from typing import Any, Protocol
+
+from beholder_hooks.core.measure.frameworks import SESSION, frameworks_of
+from beholder_hooks.core.measure.tensors import Tensor
+
+
+class Tap(Protocol):
+    """Takes activations one by one while the forward pass runs. Names are the layers' own, without the source."""
+
+    def within(self, key: str) -> "Tap":
+        """The same, for the model of that name in a group."""
+
+    def taking(self, name: str) -> AbstractContextManager[None]:
+        """Goes around all work on one layer: it counts the time, and keeps errors out of training."""
+
+    def take(self, tensor: Tensor, among: int) -> None:
+        """Copies and measures it now: an in-place layer may overwrite it next. `among` is the number of layers."""
+
+    def amend(self, name: str, *, note: str = "", role: str = "") -> None:
+        """For what is learned about an activation only after it was taken."""
+
+    def extent(self, name: str) -> float:
+        """The largest magnitude of an activation that this step's census has measured, or else 0."""
+
+
+class ModelAdapter:
+    """A model, as its adapter presents it. This one has nothing to show."""
+
+    in_step_sources: frozenset[str] = frozenset()  # the sources that must be taken while a step runs
+    probed = False  # gradients and activations come from a probe batch
+
+    def tensors(self, source: str) -> Iterable[Tensor]:
+        """The tensors that exist now. It is called again from time to time, so a model may be built late."""
+        return ()
+
+    def arm(self, tap: Tap) -> None:
+        """Sends the next forward pass's activations to `tap`."""
+
+    def disarm(self) -> None:
+        pass
+
+    def scaled(self) -> bool:
+        """Whether a loss scaler is at work, so that gradients overflow now and then by design."""
+        return False
+
+    def remark(self, source: str, offered: bool) -> str:
+        """What the page should say about a source: above all, why it is missing."""
+        return ""
+
+    def release(self) -> None:
+        """The run is over: undo whatever was registered with the framework."""
+
+
+class Group(ModelAdapter):
+    """Several models, each under its own name."""
+
+    def __init__(self, members: Mapping[str, ModelAdapter]) -> None:
+        self._members = members
+        self.in_step_sources = frozenset().union(*(member.in_step_sources for member in members.values()))
+
+    def tensors(self, source: str) -> Iterator[Tensor]:
+        for key, member in self._members.items():
+            yield from map(partial(_within, key), member.tensors(source))
+
+    def arm(self, tap: Tap) -> None:
+        for key, member in self._members.items():
+            member.arm(tap.within(key))
+
+    def disarm(self) -> None:
+        for member in self._members.values():
+            member.disarm()
+
+    def scaled(self) -> bool:
+        return any(member.scaled() for member in self._members.values())
+
+    def remark(self, source: str, offered: bool) -> str:
+        return next(filter(None, (member.remark(source, offered) for member in self._members.values())), "")
+
+    def release(self) -> None:
+        for member in self._members.values():
+            member.release()
+
+
+def _within(key: str, tensor: Tensor) -> Tensor:
+    return replace(tensor, name=f"{key}/{tensor.name}")
+
+
+def adapter_for(model: Any) -> ModelAdapter:
+    if model is None:
+        return ModelAdapter()
+    if isinstance(model, ModelAdapter):
+        return model
+    for framework in frameworks_of(type(model)):
+        if framework.model and hasattr(type(model), framework.model_has):
+            return resolve_name(framework.model)(model)
+    if isinstance(model, Mapping):
+        return Group({str(key): adapter_for(member) for key, member in model.items()})
+    raise TypeError(
+        f"model is a {type(model).__name__}; give a torch.nn.Module, a Keras model, a tf.Module or a mapping of "
+        "names to them. Plain arrays go to update(arrays=...)"
+    )
+
+
+def adapter_for_session(session: Any) -> ModelAdapter:
+    if not hasattr(session, "run") or not hasattr(session, "graph"):
+        raise TypeError(f"session is a {type(session).__name__}, not a TensorFlow session; for arrays write arrays=")
+    return resolve_name(SESSION)(session)

@@ -1,0 +1,167 @@
+"""The little that we need from an array library, and NumPy's version of it."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from functools import cache
+from math import hypot, prod
+from pkgutil import resolve_name
+from typing import Any, Protocol
+
+import numpy as np
+
+from beholder_hooks.core.data import health
+from beholder_hooks.core.data.health import Health
+from beholder_hooks.core.data.layout import Shape
+from beholder_hooks.core.measure.frameworks import frameworks_of
+
+Slices = tuple[slice, ...]
+GAUGE_VALUES = 16_384
+FEW_VALUES = 256  # plain Python gets through these before an array library has warmed up
+HOST_PIECE = 65_536  # values: a piece and its temporaries fit in the cache
+DEVICE_PIECE = 4_000_000  # few launches, yet small temporaries
+
+
+class Pending(Protocol):
+    """A figure that a device has yet to compute."""
+
+    def done(self) -> bool: ...
+
+    def result(self, timeout: float | None = None) -> float: ...
+
+
+class Backend:
+    """NumPy's backend. The others override what their arrays do differently."""
+
+    def prepare(self, array: Any) -> Any:
+        """The array in the form that the other methods take, without a copy where possible."""
+        if isinstance(array, np.ma.MaskedArray):
+            return np.ma.filled(array.astype(np.result_type(array.dtype, np.float32)), np.nan)
+        prepared = np.asarray(array)
+        if prepared.dtype.kind in "OSUMm" or prepared.dtype.names:
+            raise TypeError(f"a {type(array).__name__} of dtype {prepared.dtype} is not an array of numbers")
+        return prepared
+
+    def shape(self, array: Any) -> Shape:
+        return tuple(array.shape)
+
+    def dtype(self, array: Any) -> str:
+        return _dtype_name(array.dtype)
+
+    def copy(self, array: Any, slices: Slices) -> np.ndarray:
+        """These values, in memory that training cannot change."""
+        return np.array(array[slices])
+
+    def spread(self, array: Any, stride: int) -> np.ndarray:
+        """A copy of every `stride`-th value of the flattened array."""
+        return array.reshape(-1)[::stride].copy() if array.flags.c_contiguous else array.flat[::stride]
+
+    def host_pieces(self, array: Any) -> Iterator[np.ndarray]:
+        """All values in order, flat, a piece at a time."""
+        return (real(piece.reshape(-1)) for piece in pieces(array, HOST_PIECE))
+
+    def health(self, array: Any) -> Health:
+        return health.combine(map(health.of_piece, self.host_pieces(array)))
+
+    def first_bad(self, array: Any) -> int:
+        """The flat index of the first non-finite value, or -1."""
+        passed = 0
+        for piece in self.host_pieces(array):
+            finite = np.isfinite(piece)
+            if not finite.all():
+                return passed + int(finite.argmin())
+            passed += piece.size
+        return -1
+
+    def gauge(self, array: Any) -> float | Pending:
+        """A cheap measure of size, of the array or of its start, that is non-finite if one of those values is."""
+        if array.size <= FEW_VALUES and array.dtype.kind == "f":
+            return hypot(*array.ravel().tolist())
+        start = real(next(pieces(array, GAUGE_VALUES)).reshape(-1))
+        return float(np.einsum("i,i->", start, start, dtype=np.float64)) ** 0.5
+
+    def mean(self, array: Any) -> float | Pending:
+        with np.errstate(all="ignore"):
+            return float(array if array.ndim == 0 else real(array).mean())
+
+    def shortcut(self, array: Any, signed: bool) -> Callable[[Any], float] | None:
+        """A quicker `mean` or `gauge` for unprepared arrays like this one, if there is one."""
+        return None
+
+    def shard_note(self, array: Any) -> str:
+        """Says which part of a distributed tensor `prepare` leaves us with; empty for an ordinary one."""
+        return ""
+
+
+NUMPY = Backend()
+
+
+def pieces(array: Any, most: int) -> Iterator[Any]:
+    """Views of any framework's array that cover it in order, each of up to `most` values."""
+    shape = tuple(array.shape)
+    if prod(shape) <= most:
+        yield array
+    elif (rows := most // prod(shape[1:])) > 0:
+        yield from (array[start : start + rows] for start in range(0, shape[0], rows))
+    else:
+        for row in range(shape[0]):
+            yield from pieces(array[row], most)
+
+
+def figure_of(array: Any, signed: bool) -> float | Pending:
+    """A canary's figure: the array's mean if `signed`, or else its size."""
+    backend, prepared = resolve(array)
+    return backend.mean(prepared) if signed else backend.gauge(prepared)
+
+
+def shortcut_for(like: Any, signed: bool) -> Callable[[Any], float | Pending] | None:
+    """A way to that figure in a few microseconds for arrays like this one, if there is one."""
+    if isinstance(like, Future):
+        return lambda future: future
+    if isinstance(like, float | np.floating):
+        return float
+    backend = _backend_of(type(like))  # type: ignore[arg-type]
+    return None if backend is None else backend.shortcut(like, signed)
+
+
+def shard_note(array: Any) -> str:
+    backend = _backend_of(type(array))  # type: ignore[arg-type]
+    return "" if backend is None else backend.shard_note(array)
+
+
+def resolve(array: Any) -> tuple[Backend, Any]:
+    """An array's backend, and the array prepared for it."""
+    backend = _backend_of(type(array))  # type: ignore[arg-type]
+    if backend is None:
+        return resolve(array.value)
+    prepared = backend.prepare(array)
+    return (NUMPY if type(prepared) is np.ndarray else backend), prepared
+
+
+def real(values: np.ndarray) -> np.ndarray:
+    """The values in a standard real type that holds them exactly; complex values by their magnitude."""
+    kind, size = values.dtype.kind, values.dtype.itemsize
+    if kind == "c":
+        return real(np.asarray(np.abs(values)))
+    if kind in "iu":
+        return values.astype(values.dtype.newbyteorder("="), copy=False)
+    if kind == "b":
+        return values.astype(np.uint8)
+    return values.astype(np.float64 if size > 4 else np.float32, copy=False)
+
+
+@cache
+def _dtype_name(dtype: Any) -> str:
+    return str(dtype.name)
+
+
+@cache
+def _backend_of(kind: type) -> Backend | None:
+    """None for a Keras variable, which wraps a framework's own array."""
+    if hasattr(kind, "_backend"):
+        return kind._backend
+    for framework in frameworks_of(kind):
+        if framework.wraps_arrays:
+            return None
+        if framework.backend:
+            return resolve_name(framework.backend)
+    return NUMPY

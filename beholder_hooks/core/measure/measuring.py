@@ -1,0 +1,69 @@
+"""Measures one tensor for a census."""
+
+from math import gcd, prod
+
+import numpy as np
+
+from beholder_hooks.core.data import health, sampling
+from beholder_hooks.core.data.census import Measure, Units
+from beholder_hooks.core.data.sources import GRADIENTS, source_of
+from beholder_hooks.core.measure import backends
+from beholder_hooks.core.measure.tensor_reader import TensorReader
+
+SAMPLE_VALUES = 4096
+_EXACT_VALUES = 262_144
+_MOSTLY = 0.75
+_MOST_UNITS, _MOST_UNIT_VALUES = 256, 500_000
+_SILENT = 1e-7
+
+
+def estimate(reader: TensorReader) -> Measure:
+    """For a histogram alone. A gradient's norm is charted too, and a sample would miss a few large rows."""
+    size, tensor = prod(reader.shape), reader.tensor
+    if size <= _EXACT_VALUES or source_of(tensor.name) == GRADIENTS:
+        return measure(reader)
+    sample, dtype = spread(reader), reader.backend.dtype(reader.array)
+    pill = health.extrapolated(health.of_piece(sample), size)
+    return Measure(tensor.name, reader.shape, dtype, pill, sample, -1, tensor.trainable, "", None, estimated=True)
+
+
+def measure(reader: TensorReader) -> Measure:
+    backend, array, tensor = reader.backend, reader.array, reader.tensor
+    pill = backend.health(array)
+    return Measure(
+        name=tensor.name,
+        shape=reader.shape,
+        dtype=backend.dtype(array),
+        health=pill if reader.scale == 1 else health.divided(pill, reader.scale),
+        sample=spread(reader),
+        first_bad=backend.first_bad(array) if pill.non_finite else -1,
+        trainable=tensor.trainable,
+        role=tensor.role,
+        units=_units(reader) if tensor.role and pill.zero + pill.negative >= _MOSTLY * pill.count > 0 else None,
+    )
+
+
+def spread(reader: TensorReader) -> np.ndarray:
+    size = prod(reader.shape)
+    stride = max(-(-size // SAMPLE_VALUES), 1)
+    while gcd(stride, size) > 1 and stride > 1:  # or it would keep to a few columns
+        stride += 1
+    return reader.unscaled(backends.real(reader.backend.spread(reader.array, stride)))
+
+
+def _units(reader: TensorReader) -> Units | None:
+    shape = reader.shape
+    if len(shape) < 2:
+        return None
+    axis = reader.tensor.axes(shape).columns[0]
+    ranges = [range(size) for size in shape]
+    ranges[axis] = ranges[axis][:: -(-shape[axis] // _MOST_UNITS) | 1]
+    for other in (each for each in range(len(shape)) if each != axis):
+        rest = prod(map(len, ranges)) // len(ranges[other])
+        ranges[other] = ranges[other][: max(_MOST_UNIT_VALUES // rest, 1)]
+    values = backends.real(reader.backend.copy(reader.array, sampling.slices(tuple(ranges))))
+    by_unit = np.moveaxis(values, axis, 0).reshape(values.shape[axis], -1)
+    is_rectified = reader.tensor.role == "rectifier"
+    silent = np.abs(by_unit).max(axis=1) <= _SILENT if is_rectified else by_unit.max(axis=1) < 0
+    # Neighbouring positions of one example are much alike.
+    return Units(silent, len(values) * min(by_unit.shape[1] // len(values), 8))

@@ -1,0 +1,47 @@
+"""A tensor's array at one moment, and the sections cut from it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from beholder_hooks.core.data import sampling
+from beholder_hooks.core.data.layout import Shape
+from beholder_hooks.core.data.sampling import Limit, Region
+from beholder_hooks.core.data.section import Section
+from beholder_hooks.core.measure import backends
+from beholder_hooks.core.measure.backends import Backend
+from beholder_hooks.core.measure.tensors import Tensor
+
+
+@dataclass
+class TensorReader:
+    tensor: Tensor
+    backend: Backend
+    array: Any
+    shape: Shape
+    scale: float
+    note: str
+
+    @classmethod
+    def open(cls, tensor: Tensor) -> "TensorReader | None":
+        given = tensor.read()
+        if given is None:
+            return None
+        backend, array = backends.resolve(given)
+        note = "; ".join(filter(None, (tensor.note, backends.shard_note(given))))
+        return cls(tensor, backend, array, backend.shape(array), tensor.scale() if tensor.scale else 1.0, note)
+
+    def section(self, step: int, limit: Limit, region: Region | None = None) -> Section:
+        axes = self.tensor.axes(self.shape)
+        ranges = sampling.choose(self.shape, axes, limit, region)
+        sample = self.unscaled(backends.real(self.backend.copy(self.array, sampling.slices(ranges))))
+        dtype = self.backend.dtype(self.array)
+        notes = tuple(filter(None, (self.note, "magnitude of complex values" * dtype.startswith("complex"))))
+        return Section(self.tensor.name, self.shape, dtype, step, axes, ranges, sample, notes, region)
+
+    def unscaled(self, values: np.ndarray) -> np.ndarray:
+        if self.scale == 1:
+            return values
+        with np.errstate(all="ignore"):
+            return np.asarray(values / self.scale)

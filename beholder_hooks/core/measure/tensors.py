@@ -1,0 +1,66 @@
+"""Named tensors, and the arguments of update() that offer them."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
+
+from beholder_hooks.core.data import layout
+from beholder_hooks.core.data.layout import Axes, Shape
+from beholder_hooks.core.data.sources import FRAME
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str  # without its source until the catalog adds that
+    read: Callable[[], Any]  # the array as it is now, or None if there is none
+    axes: Callable[[Shape], Axes] = layout.guess
+    note: str = ""
+    trainable: bool = False
+    shown: bool = True  # or else it has a health pill but no picture
+    role: str = ""  # of an activation: "rectifier", "tanh", "sigmoid", or "weighted" for a layer with a kernel
+    scale: Callable[[], float] | None = None  # what a gradient is to be divided by
+    owner: Callable[[], Any] | None = None  # a gradient's parameter
+
+
+def holding(array: Any) -> Callable[[], Any]:
+    return lambda: array
+
+
+def parts(output: Any, is_array: Callable[[Any], bool], suffix: str = "", depth: int = 2) -> Iterator[tuple[str, Any]]:
+    """The arrays in a layer's output, each with a suffix such as `[0]` for its name."""
+    if is_array(output):
+        yield suffix, output
+    elif depth and isinstance(output, Mapping | tuple | list):
+        for key, item in islice(output.items() if isinstance(output, Mapping) else enumerate(output), 8):
+            yield from parts(item, is_array, f"{suffix}[{key}]", depth - 1)
+
+
+def array_tensors(arrays: Any) -> list[Tensor]:
+    """`arrays` as update() takes it. A lone array is a list of one."""
+    arrays = arrays() if callable(arrays) else arrays
+    if arrays is None:
+        return []
+    if isinstance(arrays, Iterator):
+        raise TypeError("arrays is an iterator, which reading would use up; give a list, a mapping or a function")
+    if hasattr(arrays, "shape"):
+        arrays = [arrays]
+    items = arrays.items() if isinstance(arrays, Mapping) else enumerate(arrays)
+    return [Tensor(str(key), holding(array)) for key, array in items]
+
+
+def frame_tensor(frame: Any) -> Tensor:
+    return Tensor(FRAME, frame if callable(frame) else holding(frame), layout.image)
+
+
+def named(source: str, tensors: Iterable[Tensor]) -> Iterator[Tensor]:
+    """Full names. Tensors that share a name become `name`, `name#2`, ..."""
+    seen: Counter[str] = Counter()
+    for tensor in tensors:
+        name = tensor.name
+        while seen[name]:
+            seen[tensor.name] += 1
+            name = f"{tensor.name}#{seen[tensor.name]}"
+        seen[name] += 1
+        yield replace(tensor, name=name if source == FRAME else f"{source}/{name}")

@@ -1,0 +1,21 @@
+"""A frame: the sections of one step."""
+
+from collections.abc import Iterable
+
+from beholder_hooks.core.data.controls import Controls
+from beholder_hooks.core.data.section import Section
+from beholder_hooks.core.render import images, sheet
+
+
+class Frame(dict[str, Section]):
+    """The sections of one step, by name. A notebook shows it as a picture."""
+
+    def __init__(self, step: int, sections: Iterable[Section]) -> None:
+        super().__init__((section.name, section) for section in sections)
+        self.step = step
+
+    def _repr_png_(self) -> bytes:
+        return images.png(sheet.draw(self.step, list(self.values()), Controls()), compress=6)
+
+    def __repr__(self) -> str:
+        return f"<Frame of step {self.step}, {len(self)} sections>"

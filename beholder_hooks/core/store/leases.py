@@ -1,0 +1,74 @@
+"""Who is watching what: each visible tab renews a file in `viewers/` that names the sections on its screen."""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from beholder_hooks.core.data.demand import View
+from beholder_hooks.core.data.sampling import Region
+from beholder_hooks.core.files.folder import Folder, Stamp
+from beholder_hooks.core.files.formats import MOST_JSON_BYTES, StoreError, dump_json, parse_json, parsing
+
+MOST_VIEWS = 64
+_MOST_LEASES = 256
+
+
+def parse_views(entries: Any) -> tuple[View, ...]:
+    views = []
+    for name, bounds in entries[:MOST_VIEWS]:
+        region = None if bounds is None else Region(*map(int, bounds))
+        if region is not None and not (min(region) >= 0 and min(region[2:]) > 0 and max(region) < 2**53):
+            raise ValueError(f"{list(region)} is not a region [top, left, height, width]")
+        views.append(View(str(name), region))
+    return tuple(views)
+
+
+def path_of(viewer: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]{1,32}", viewer):
+        raise ValueError(f"viewer={viewer!r:.60} is not 1 to 32 lower-case letters and digits")
+    return f"viewers/{viewer}.json"
+
+
+def renew(store: Folder, viewer: str, counter: int, take: str, views: Iterable[View]) -> None:
+    store.write(path_of(viewer), dump_json({"counter": counter, "take": take, "sections": list(views)}))
+
+
+@dataclass(frozen=True)
+class _Lease:
+    stamp: Stamp
+    counter: Any
+    take: Any
+    views: tuple[View, ...]
+    renewed: float  # on our own clock: timestamps of other hosts mean nothing here
+
+
+class Leases:
+    """A lease is alive for `lifetime` seconds after we see its counter change."""
+
+    def __init__(self, store: Folder, lifetime: float) -> None:
+        self._store = store
+        self._lifetime = lifetime
+        self._known: dict[str, _Lease] | None = None
+
+    def poll(self, now: float, take: str) -> tuple[View, ...]:
+        """What is on the screens that show this take."""
+        known, current = self._known, {}
+        for name, stamp in list(self._store.files("viewers").items())[:_MOST_LEASES]:
+            before = known and known.get(name)
+            if before and before.stamp == stamp:
+                current[name] = before
+                continue
+            with suppress(OSError, StoreError), parsing(name):
+                content = parse_json(self._store.read(f"viewers/{name}", MOST_JSON_BYTES), name)
+                # A file that was there before we first looked may be years old.
+                renewed = now if known is not None else now - self._lifetime
+                if before and before.counter == content["counter"]:
+                    renewed = before.renewed
+                current[name] = _Lease(
+                    stamp, content["counter"], content["take"], parse_views(content["sections"]), renewed
+                )
+        self._known = current
+        alive = (each for each in current.values() if each.take == take and now - each.renewed < self._lifetime)
+        return tuple(dict.fromkeys(view for lease in alive for view in lease.views))[: 2 * MOST_VIEWS]

@@ -1,0 +1,95 @@
+"""Writes one take: the output of one training process. Only the worker thread comes here."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from beholder_hooks.core.data.census import Census
+from beholder_hooks.core.data.finding import Finding
+from beholder_hooks.core.data.section import Section
+from beholder_hooks.core.files.folder import Folder
+from beholder_hooks.core.files.formats import StoreError
+from beholder_hooks.core.store import finding_files, frame_files, status
+from beholder_hooks.core.store.health_files import COLUMNS, Chunk, Span
+from beholder_hooks.core.store.history import History
+from beholder_hooks.core.store.paths import LIVE, new_take_name, take_names
+from beholder_hooks.core.store.status import Status
+
+_CHUNK_BYTES, _ROW_BYTES = 256_000, 8 * COLUMNS
+_MOST_RESUMED, _BEATS_TO_TELL = 20, 3
+_SMALL_FILES = 10_000  # bytes set aside for the status and the like
+
+
+def _resumed_from(store: Folder, earlier: list[str], first_step: int) -> tuple[str, Status] | None:
+    """The newest take that began at an earlier step. Frameworks begin a fresh run at 0 or 1."""
+    for name in earlier[:-_MOST_RESUMED:-1] if first_step > 1 else ():
+        with suppress(OSError, StoreError):
+            if (before := Status.read(store / f"takes/{name}")).first_step < first_step:
+                return name, before
+    return None
+
+
+class TakeWriter:
+    def __init__(self, store: Folder, history: History, first_step: int, job: str) -> None:
+        earlier: list[str] = []
+        with suppress(OSError):
+            earlier = take_names(store)
+        self.name = new_take_name(earlier)
+        self._before = _resumed_from(store, earlier, first_step)
+        self.folder = store / f"takes/{self.name}"
+        self.status = Status(
+            job=job, continues=self._before[0] if self._before else "", first_step=first_step, step=first_step
+        )
+        self._store = store
+        self.other_bytes = 0  # outside the take, but under its cap
+        self._history = history
+        self._stored = history.start(self.folder)
+        self._live_bytes = 0
+        self._chunk, self._stored_rows = Chunk(), 0
+        self._stored_as: list[Span] = []
+        self._findings: Sequence[Finding] | None = None  # those yet to be written
+
+    def beat(self, **changes: object) -> None:
+        if self._before and not self._before[1].ended and self.status.heartbeat == _BEATS_TO_TELL:
+            with suppress(OSError, StoreError):
+                if Status.read(self._store / f"takes/{self._before[0]}").heartbeat != self._before[1].heartbeat:
+                    changes["continues"] = ""  # it is still running: another job, not our past
+        self.status = replace(self.status, heartbeat=self.status.heartbeat + 1, **changes)  # type: ignore[arg-type]
+        self.folder.write(status.PATH, self.status.dump())
+
+    def write_live(self, step: int, sections: Sequence[Section]) -> None:
+        data = frame_files.dump(step, sections)
+        self.folder.write(LIVE, data)
+        before, self._live_bytes = self._live_bytes, max(self._live_bytes, sum(map(len, data)))
+        if self._live_bytes > before:
+            self._trim()
+
+    def write_keyframe(self, step: int, sections: Sequence[Section]) -> None:
+        self._stored.write_keyframe(step, frame_files.dump(step, sections))
+        self._trim()
+
+    def set_findings(self, findings: Sequence[Finding]) -> None:
+        self._findings = findings
+        self._stored.pin(findings)
+
+    def add_census(self, census: Census, wall_time: float) -> None:
+        full = self._chunk.size * _ROW_BYTES >= min(_CHUNK_BYTES, self._history.cap // 32)
+        if full and census.step != self._chunk.span[1]:
+            try:
+                self.flush()
+            finally:  # if the disk is full, these rows are lost, and memory stays bounded
+                self._chunk, self._stored_as, self._stored_rows = Chunk(), [], 0
+        self._chunk.add(census, wall_time)
+
+    def flush(self) -> None:
+        """The open chunk is written anew each time, under a name with its new last step, until it is full."""
+        if self._chunk.size > self._stored_rows:
+            self._stored.write_chunk(self._chunk, self._stored_as)
+            self._stored_as, self._stored_rows = [self._chunk.span], self._chunk.size
+        if self._findings is not None:
+            self.folder.write(finding_files.PATH, finding_files.dump(self._findings))
+            self._findings = None
+        self._trim()
+
+    def _trim(self) -> None:
+        self._history.trim(self._live_bytes + self.other_bytes + _SMALL_FILES)

@@ -1,0 +1,1 @@
+"""What runs inside the training process: threads, clocks and the time budget."""
