@@ -95,7 +95,7 @@ def health_pills(run: Folder, names: list[str], step: int | None) -> dict[str, l
     for pills in sample(takes[0], wanted).values() if step is None else [takes[0].pills(step, wanted)]:
         for name, pill in pills.items():
             # DebugNumericSummary: initialized, the fields of Health, the dtype, the rank and the shape.
-            value = [1, *vars(pill.health).values(), _DTYPES.get(pill.dtype, 0), len(pill.shape), *pill.shape]
+            value = [1, *pill.health.numbers, _DTYPES.get(pill.dtype, 0), len(pill.shape), *pill.shape]
             event = {"wall_time": pill.wall_time, "step": pill.step, "node_name": name, "output_slot": 0}
             reply.setdefault(name, []).append({**event, "value": [float(number) for number in value]})
     return reply

@@ -19,7 +19,7 @@ from tests.support.watching import store
 
 def assert_agrees_with_tensorflow(health, array):
     expected = tf.raw_ops.DebugNumericSummary(input=array, tensor_name="t:0").numpy()[1:12]
-    found = list(vars(health).values())
+    found = list(health.numbers)
     assert found[:9] == expected[:9].tolist()
     size = max(abs(health.min), abs(health.max)) if health.finite else 1
     np.testing.assert_allclose(found[9], expected[9], rtol=1e-5, atol=1e-7 * size)
@@ -60,9 +60,9 @@ def test_health_agrees_with_debug_numeric_summary(convert, array):
 @given(arrays(scales=(1e-3, 1)))
 @settings(max_examples=15)
 def test_the_reductions_for_accelerators_agree_too_when_run_on_the_cpu(measure, array):
-    expected = list(vars(backends.NUMPY.health(array)).values())
+    expected = backends.NUMPY.health(array).numbers
     size = np.abs(array[np.isfinite(array)]).max(initial=0)
-    np.testing.assert_allclose(list(vars(measure(array)).values()), expected, rtol=1e-3, atol=1e-6 * size)
+    np.testing.assert_allclose(measure(array).numbers, expected, rtol=1e-3, atol=1e-6 * size)
 
 
 @pytest.mark.parametrize(

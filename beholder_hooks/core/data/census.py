@@ -29,7 +29,6 @@ class Measure:
     trainable: bool
     role: str
     units: Units | None
-    estimated: bool = False  # `health` is of the sample, which will do for a histogram and for nothing else
 
     @property
     def layer(self) -> str:

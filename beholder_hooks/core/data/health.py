@@ -14,7 +14,10 @@ _TAME = (1e-12, 1e15)  # magnitudes whose squares, and sums of them, are safe in
 
 @dataclass(frozen=True)
 class Health:
-    """`min`, `max`, `mean` and `variance` are of the finite values: inf, -inf, NaN and NaN if there are none."""
+    """`min`, `max`, `mean` and `variance` are of the finite values: inf, -inf, NaN and NaN if there are none.
+
+    If `estimated`, the figures are scaled up from a sample of the tensor, and a lone outlier or NaN may be missing.
+    """
 
     count: int = 0
     nan: int = 0
@@ -27,12 +30,18 @@ class Health:
     max: float = -inf
     mean: float = float("nan")
     variance: float = float("nan")
+    estimated: bool = False
 
     @classmethod
     def from_numbers(cls, numbers: Iterable[Any]) -> "Health":
-        """From its fields in order, in any numeric type."""
+        """From `numbers`, in any numeric type."""
         fields: list[Any] = [int(number) if at < 7 else float(number) for at, number in enumerate(numbers)]
         return cls(*fields)
+
+    @property
+    def numbers(self) -> tuple[float, ...]:
+        """The eleven figures from `count` to `variance`, in `DebugNumericSummary`'s order."""
+        return tuple(vars(self).values())[:11]
 
     @property
     def finite(self) -> int:
@@ -61,7 +70,7 @@ def divided(health: Health, scale: float) -> Health:
 def extrapolated(sample: Health, count: int) -> Health:
     """What a tensor of `count` values would be if it were all like its sample."""
     counts = {kind: round(n * count / sample.count) for kind, n in list(vars(sample).items())[1:7]}
-    return replace(sample, **counts, count=sum(counts.values()))
+    return replace(sample, **counts, count=sum(counts.values()), estimated=True)
 
 
 def of_piece(values: np.ndarray) -> Health:

@@ -24,7 +24,7 @@ def estimate(reader: TensorReader) -> Measure:
         return measure(reader)
     sample, dtype = spread(reader), reader.backend.dtype(reader.array)
     pill = health.extrapolated(health.of_piece(sample), size)
-    return Measure(tensor.name, reader.shape, dtype, pill, sample, -1, tensor.trainable, "", None, estimated=True)
+    return Measure(tensor.name, reader.shape, dtype, pill, sample, -1, tensor.trainable, "", None)
 
 
 def measure(reader: TensorReader) -> Measure:

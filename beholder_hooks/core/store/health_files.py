@@ -54,7 +54,7 @@ class Chunk:
 
     def add(self, census: Census, wall_time: float) -> None:
         rows = [
-            (census.step, wall_time, self._place((m.name, m.dtype, m.shape)), m.first_bad, *vars(m.health).values())
+            (census.step, wall_time, self._place((m.name, m.dtype, m.shape)), m.first_bad, *m.health.numbers)
             for m in census.measures.values()
         ]
         self.parts.append(np.array(rows, np.float64))

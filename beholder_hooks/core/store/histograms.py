@@ -70,7 +70,7 @@ class EventFile:
     def add_census(self, census: Census, losses: Sequence[float]) -> None:
         event = self._event(step=census.step, wall_time=time.time())
         for name, measure in census.measures.items():
-            _add_distribution(event.summary, name, measure.health, measure.sample, measure.estimated)
+            _add_distribution(event.summary, name, measure.health, measure.sample)
         if losses:
             _add_distribution(event.summary, "loss", health.of_piece(np.array(losses)), np.array(losses))
         for tag, value in _gradient_norms(census):
@@ -101,14 +101,14 @@ def _text(tag: str) -> str:
     return tag.encode(errors="replace").decode()
 
 
-def _add_distribution(summary: Any, name: str, pill: Health, sample: np.ndarray, estimated: bool = False) -> None:
+def _add_distribution(summary: Any, name: str, pill: Health, sample: np.ndarray) -> None:
     """Range and moments are the pill's; the buckets are of the sample, scaled up."""
     if not pill.finite:
         return
     _add_scalar(summary, f"histograms/{name}/mean", pill.mean)
     _add_scalar(summary, f"histograms/{name}/stddev", sqrt(pill.variance))
     sampled = f"From a sample of {sample.size:,} values." if sample.size < pill.count else ""
-    for value in summary.value[-2:] if estimated else ():
+    for value in summary.value[-2:] if pill.estimated else ():
         value.metadata.summary_description = sampled
     finite = sample[np.isfinite(sample)] if pill.non_finite else sample
     if not finite.size or not isfinite(pill.max - pill.min):

@@ -57,7 +57,7 @@ class Delivery:
         whole = None
         if census is not None and not capture.plan.light:
             self._counted = step
-            whole = replace(census, measures={name: m for name, m in census.measures.items() if not m.estimated})
+            whole = replace(census, measures={name: m for name, m in census.measures.items() if not m.health.estimated})
             if whole.measures:
                 self._worker.count(whole, charged=not capture.plan.free)
         new = self._diagnose(whole, catalog, monitor)
