@@ -51,6 +51,13 @@ class Backend:
         """These values, in memory that training cannot change."""
         return np.array(array[slices])
 
+    def is_queued(self, array: Any) -> bool:
+        """Whether the array is on a device that works through a queue, so that reading it waits for the user's work."""
+        return False
+
+    def wait(self, array: Any) -> None:
+        """Waits for the work that was queued before. That time is the user's, so we do not count it as our cost."""
+
     def spread(self, array: Any, stride: int) -> np.ndarray:
         """A copy of every `stride`-th value of the flattened array."""
         return array.reshape(-1)[::stride].copy() if array.flags.c_contiguous else array.flat[::stride]
