@@ -1,13 +1,13 @@
-"""A run's own event files, followed as they grow: scalars for the timeline, and the old debugger's health pills."""
+"""A run's own event files, read as they grow: scalars for the timeline, and the old debugger's health pills."""
 
 import logging
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import numpy as np
 
+from beholder_hooks.core.files.cache import Cache
 from beholder_hooks.core.files.folder import STORE, Folder
 from beholder_hooks.core.store import histograms
 from beholder_hooks.core.store.take import Take
@@ -16,7 +16,7 @@ from beholder_hooks.events.debugger import DebuggerIndex
 from beholder_hooks.events.scalars import ScalarLog
 from beholder_hooks.plugin import health
 
-_MOST_FOLLOWED = 64
+_MOST_READERS = 64
 _DEPTH = 2  # Keras writes to train/, and the Hugging Face Trainer to runs/<name>/
 _BUCKETS = 400
 _log = logging.getLogger("beholder_hooks")
@@ -24,19 +24,19 @@ _log = logging.getLogger("beholder_hooks")
 
 class EventLogs:
     def __init__(self) -> None:
-        self._followed: OrderedDict[tuple[type, str], Any] = OrderedDict()
+        self._readers: Cache[Any] = Cache(_MOST_READERS)
         self._lock = threading.Lock()
 
     def debugger_pills(self, run: Folder, nodes: Collection[str], step: int | None) -> dict[str, list[Any]] | None:
         """None if the run has no such pills at all."""
         with self._lock:
-            index = self._follow(DebuggerIndex, run)
+            index = self._up_to_date(DebuggerIndex, run)
             return index.pills(nodes, step) if index else None
 
     def scalars(self, run: Folder, take: Take, chosen: str | None, smoothing: float) -> dict[str, Any]:
         curves.check(smoothing, None)
         with self._lock:
-            found = {name: self._follow(ScalarLog, run / name) for name in _own_folders(run)}
+            found = {name: self._up_to_date(ScalarLog, run / name) for name in _own_folders(run)}
             tags = sorted({tag for log in found.values() for tag in log.tags}, key=_loss_first)
             tag = chosen if chosen is not None and chosen in tags else next(iter(tags), "")
             lines = {name: line for name, log in found.items() if (line := log.line(tag))}
@@ -56,13 +56,10 @@ class EventLogs:
             )
         return {"tags": tags, "tag": tag, "lines": drawn, "byTime": place is not None}
 
-    def _follow(self, kind: Any, folder: Folder) -> Any:
-        known = self._followed.pop((kind, str(folder)), None)
+    def _up_to_date(self, kind: Any, folder: Folder) -> Any:
+        known = self._readers.get(key := (kind, str(folder)))
         if known is None or known.tail.is_stale():
-            known = kind(folder, report=_log.warning)
-        self._followed[kind, str(folder)] = known
-        if len(self._followed) > _MOST_FOLLOWED:
-            self._followed.popitem(last=False)
+            known = self._readers.put(key, kind(folder, report=_log.warning))
         known.update()
         return known
 

@@ -6,8 +6,8 @@ from collections.abc import Collection
 from beholder_hooks.core.data.sampling import Region, limit_for
 from beholder_hooks.core.data.section import Section, narrow
 from beholder_hooks.core.data.sources import source_of
+from beholder_hooks.core.files.cache import Cache
 from beholder_hooks.core.store.take import Take
-from beholder_hooks.plugin.lru import Lru
 
 _LOOK_BACK = 20
 _MOST_REGIONS = 10
@@ -15,8 +15,8 @@ _MOST_REGIONS = 10
 
 class FrameCache:
     def __init__(self) -> None:
-        self._read: Lru[tuple[object, list[Section]]] = Lru(128_000_000)
-        self._narrowed: weakref.WeakKeyDictionary[Section, dict[Region | None, Section]] = weakref.WeakKeyDictionary()
+        self._read: Cache[tuple[object, list[Section]]] = Cache(128_000_000)
+        self._narrowed: weakref.WeakKeyDictionary[Section, Cache[Section]] = weakref.WeakKeyDictionary()
 
     def sections(self, take: Take, path: str) -> list[Section]:
         """The same objects for as long as the file is unchanged. Empty if there is no such file."""
@@ -36,12 +36,8 @@ class FrameCache:
 
     def narrowed(self, section: Section, region: Region | None) -> Section:
         """A stored section as a tab asks for it. The same object again, so that its picture keeps its id."""
-        known = self._narrowed.setdefault(section, {})
-        found = known.get(region) or narrow(section, limit_for(section.name, region), region)
-        if len(known) >= _MOST_REGIONS and region not in known:
-            known.clear()
-        known[region] = found
-        return found
+        known = self._narrowed.setdefault(section, Cache(_MOST_REGIONS))
+        return known.get(region) or known.put(region, narrow(section, limit_for(section.name, region), region))
 
     def newest(self, take: Take, steps: list[int], sources: Collection[str]) -> list[Section]:
         """The last keyframe, with any of `sources` that it lacks from an earlier one: close() sees no activations."""

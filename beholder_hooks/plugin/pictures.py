@@ -10,15 +10,15 @@ import numpy as np
 from werkzeug.exceptions import BadRequest, Gone
 
 from beholder_hooks.core.data.section import Section
+from beholder_hooks.core.files.cache import Cache
 from beholder_hooks.core.render import images
 from beholder_hooks.core.render.images import Extent
-from beholder_hooks.plugin.lru import Lru
 
 
 class Pictures:
     def __init__(self) -> None:
         self._tokens: weakref.WeakKeyDictionary[Section, str] = weakref.WeakKeyDictionary()
-        self._shown: Lru[tuple[Section, dict[str, Any]]] = Lru(96_000_000)
+        self._shown: Cache[tuple[Section, dict[str, Any]]] = Cache(96_000_000)
 
     def id(self, section: Section, colormap: str, scale: Extent) -> str:
         token = self._tokens.setdefault(section, secrets.token_hex(8))

@@ -5,29 +5,30 @@ import threading
 import time
 from typing import Any
 
+from beholder_hooks.core.files.cache import Cache
 from beholder_hooks.core.files.folder import Folder, Stamp
 from beholder_hooks.core.store import leases
 from beholder_hooks.plugin.runs import take_of
 
 _SWEEP_SECONDS = 60.0
+_MOST_VIEWERS = 256
 
 
 class Viewers:
     def __init__(self) -> None:
         self._counter = itertools.count()
         self._swept: dict[str, tuple[float, dict[str, Stamp]]] = {}
-        self._written: dict[str, tuple[object, float]] = {}
+        self._written: Cache[tuple[object, float]] = Cache(_MOST_VIEWERS)
         self._lock = threading.Lock()
 
     def renew(self, store: Folder, viewer: str, take: str, sections: Any) -> None:
         """No sections ends the lease."""
         views = leases.parse_views(sections)
         wanted, now = (str(store), take, views), time.monotonic()
-        before, when = self._written.pop(viewer, (None, now))
-        self._written[viewer] = wanted, when
+        before, when = self._written.get(viewer) or (None, now)
         if wanted == before and now - when < store.intervals.renew:
             return
-        self._written[viewer] = wanted, now
+        self._written.put(viewer, (wanted, now))
         if views and take_of(store, take).folder.exists():
             leases.renew(store, viewer, next(self._counter), take, views)
         else:
@@ -39,7 +40,6 @@ class Viewers:
         now = time.monotonic()
         when, before = self._swept.get(str(store), (now - _SWEEP_SECONDS, {}))
         if now - when >= _SWEEP_SECONDS:
-            self._written.clear()
             files = store.files("viewers")
             for name, _ in files.items() & before.items():
                 store.remove(f"viewers/{name}")

@@ -32,6 +32,7 @@ class Folder:
     """Paths are relative and use `/`. With a `fence`, none may resolve to a place outside it."""
 
     intervals = intervals.LOCAL
+    is_local = True  # its files have paths that other programs can open
 
     def __init__(self, root: Path, fence: Path | None = None) -> None:
         self.root = root

@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import Any, BinaryIO
 
 from beholder_hooks.core.files import intervals
+from beholder_hooks.core.files.cache import Cache
 from beholder_hooks.core.files.folder import Folder, Log, Stamp
 from beholder_hooks.core.files.formats import Pieces, StoreError
 
@@ -34,8 +35,8 @@ class _Store:
         except ValueError:
             raise ValueError(f"logdir={url!r} has a protocol that fsspec does not know") from None
         self.url, self.cached = url.rstrip("/"), cached
-        self.listings: dict[str, tuple[float, dict[str, Stamp | None]]] = {}  # None marks a folder
-        self.contents: dict[tuple[str, Stamp], bytes] = {}
+        self.listings: Cache[tuple[float, dict[str, Stamp | None]]] = Cache(_MOST_CACHED)  # None marks a folder
+        self.contents: Cache[bytes] = Cache(_MOST_CACHED)
 
     @cached_property
     def connection(self) -> tuple[Any, str]:
@@ -55,6 +56,7 @@ class _Store:
 
 class RemoteFolder(Folder):
     intervals = intervals.REMOTE
+    is_local = False
 
     def __init__(self, store: _Store, prefix: str = "") -> None:
         self._store, self._prefix = store, prefix
@@ -85,7 +87,7 @@ class RemoteFolder(Folder):
             data = b"" if key and not key[1].size else system.cat_file(full, start=0, end=most + 1)
         self._check_size(path, len(data), most)
         if key and len(data) <= _MOST_CACHED_BYTES:
-            _remember(store.contents, key, data)
+            store.contents.put(key, data)
         return data
 
     def write(self, path: str, data: bytes | Pieces) -> None:
@@ -133,12 +135,12 @@ class RemoteFolder(Folder):
     def _change(self, path: str, action: Callable[[Any, str], object]) -> None:
         with self._store.request(self._path(path)) as (system, full):
             action(system, full)
-        self._store.listings.pop(posixpath.dirname(self._path(path)), None)
+        self._store.listings.discard(posixpath.dirname(self._path(path)))
 
     def _listing(self, path: str) -> dict[str, Stamp | None]:
         store, path, now = self._store, self._path(path), time.monotonic()
         is_take = posixpath.dirname(path).endswith("takes")
-        when, listing = store.listings.get(path, (-_LISTING_SECONDS, {}))
+        when, listing = store.listings.get(path) or (-_LISTING_SECONDS, {})
         if store.cached and now - when < (_LIVE_SECONDS if is_take else _LISTING_SECONDS):
             return listing
         listing = {}
@@ -149,7 +151,7 @@ class RemoteFolder(Folder):
                     version = str([entry.get(key) for key in _VERSION_KEYS])
                     listing[name] = None if entry["type"] == "directory" else Stamp(entry["size"], version)
         if store.cached:
-            _remember(store.listings, path, (now, listing))
+            store.listings.put(path, (now, listing))
         return listing
 
     def _path(self, path: str) -> str:
@@ -157,12 +159,6 @@ class RemoteFolder(Folder):
         if full.startswith(("/", "../")) or full == "..":
             raise StoreError(f"{self}/{path} leads out of the log directory")
         return "" if full == "." else full
-
-
-def _remember(cache: dict[Any, Any], key: Any, value: Any) -> None:
-    if len(cache) >= _MOST_CACHED:
-        cache.clear()
-    cache[key] = value
 
 
 class _Objects(Log):

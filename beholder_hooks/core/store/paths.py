@@ -9,6 +9,7 @@ from beholder_hooks.core.files.folder import Folder
 
 RECORDINGS = "recordings"
 LIVE = "live.npz"
+UNPUBLISHED = "_beholder"  # in a Hugging Face output_dir, whose `_*` folders push_to_hub leaves out
 TAKE_NAME = re.compile(r"(\d{8}T\d{6}\.\d{6}Z)-[0-9a-f]{6}")
 _TIME = "%Y%m%dT%H%M%S.%fZ"
 
