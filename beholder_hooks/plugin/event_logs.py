@@ -34,7 +34,6 @@ class EventLogs:
             return index.pills(nodes, step) if index else None
 
     def scalars(self, run: Folder, take: Take, chosen: str | None, smoothing: float) -> dict[str, Any]:
-        curves.check(smoothing, None)
         with self._lock:
             found = {name: self._up_to_date(ScalarLog, run / name) for name in _own_folders(run)}
             tags = sorted({tag for log in found.values() for tag in log.tags}, key=_loss_first)

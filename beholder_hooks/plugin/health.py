@@ -1,11 +1,7 @@
 """Health for the page, and for clients of the `health_pills` route of TensorBoard's old debugger plugin."""
 
-import json
 from collections.abc import Collection, Sequence
 from typing import Any, TypeVar
-
-from werkzeug.datastructures import MultiDict
-from werkzeug.exceptions import BadRequest
 
 from beholder_hooks.core.data.sources import source_of
 from beholder_hooks.core.files.folder import STORE, Folder
@@ -14,6 +10,7 @@ from beholder_hooks.core.store.health_files import Pill, Span
 from beholder_hooks.core.store.paths import take_names
 from beholder_hooks.core.store.take import Take
 from beholder_hooks.core.store.timeline import Timeline
+from beholder_hooks.plugin.fields import Fields, parse_json
 
 Item = TypeVar("Item")
 _SAMPLE_STEPS, _SAMPLE_CHUNKS = 100, 32
@@ -72,17 +69,11 @@ def _cell(pill: Pill | None) -> tuple[float, int, int, int] | None:
     return float(f"{abs(h.variance + h.mean * h.mean) ** 0.5:.3g}"), h.nan, h.pos_inf, h.neg_inf
 
 
-def parse_query(form: MultiDict[str, str]) -> tuple[list[str], int | None]:
-    try:
-        names = json.loads(form["node_names"])
-    except (KeyError, ValueError, RecursionError):
-        names = None
+def node_names(form: Fields) -> list[str]:
+    names = parse_json(form.text("node_names"), "node_names")
     if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
-        raise BadRequest('node_names is missing or not a JSON list of names, such as ["weights/fc.weight"]')
-    try:
-        return names, int(form["step"]) if "step" in form else None
-    except ValueError:
-        raise BadRequest(f"step={form['step']!r:.60} is not a whole number") from None
+        raise form.refusal("node_names", 'a JSON list of names, such as ["weights/fc.weight"]')
+    return names
 
 
 def health_pills(run: Folder, names: list[str], step: int | None) -> dict[str, list[dict[str, Any]]] | None:

@@ -34,9 +34,7 @@ class Overview:
         self._liveness = Liveness()
         self._last_controls: dict[str, Controls] = {}
 
-    def describe(
-        self, run: str | None, take_name: str | None, step: int | None, look: Mapping[str, Any]
-    ) -> dict[str, Any]:
+    def describe(self, run: str, take_name: str, step: int | None, look: Mapping[str, Any]) -> dict[str, Any]:
         """Of the given run and take if they exist, else of the first run and its newest take.
 
         `look` holds the settings in which this tab differs from the shared controls.

@@ -7,12 +7,13 @@ import weakref
 from typing import Any
 
 import numpy as np
-from werkzeug.exceptions import BadRequest, Gone
+from werkzeug.exceptions import Gone
 
 from beholder_hooks.core.data.section import Section
 from beholder_hooks.core.files.cache import Cache
 from beholder_hooks.core.render import images
 from beholder_hooks.core.render.images import Extent
+from beholder_hooks.plugin.fields import InputError
 
 
 class Pictures:
@@ -40,7 +41,7 @@ class Pictures:
         section = known[0]
         channels = section.sample.shape[2] if section.axes.kind == "image" else 1
         if not (0 <= row < section.grid.shape[0] and 0 <= column * channels < section.grid.shape[1]):
-            raise BadRequest(f"row {row}, column {column} is outside the picture")
+            raise InputError(f"row {row}, column {column} is outside the picture")
         values = section.grid[row, column * channels : (column + 1) * channels]
         index = section.index(row, column * channels)
         return {

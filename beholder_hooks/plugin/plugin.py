@@ -1,16 +1,18 @@
 """The TensorBoard plugin: one route table."""
 
-import json
 from typing import Any
 
 from tensorboard.plugins import base_plugin
 from werkzeug import Request, Response
 from werkzeug.exceptions import NotFound
 
+from beholder_hooks.core.data import controls
+from beholder_hooks.core.files.folder import Folder
 from beholder_hooks.core.store import config
 from beholder_hooks.core.store.take import Take
 from beholder_hooks.plugin import distribution, health, recordings, web
 from beholder_hooks.plugin.event_logs import EventLogs
+from beholder_hooks.plugin.fields import Fields, InputError
 from beholder_hooks.plugin.frame_cache import FrameCache
 from beholder_hooks.plugin.overview import Overview
 from beholder_hooks.plugin.pictures import Pictures
@@ -54,52 +56,62 @@ class BeholderPlugin(base_plugin.TBPlugin):
         }
 
     def _state(self, request: Request) -> Response:
-        query = request.args
-        look = dict(json.loads(query.get("look", "{}")))
-        return web.reply(
-            self._overview.describe(query.get("run"), query.get("take"), query.get("step", type=int), look)
-        )
+        query = Fields(request.args)
+        run, take, step = query.text("run", ""), query.text("take", ""), query.optional_integer("step")
+        return web.reply(self._overview.describe(run, take, step, query.settings("look", {})))
 
     def _controls(self, request: Request) -> Response:
-        body = web.body(request)
-        config.save(self._runs.store(body["run"]), dict(body["changes"]))
+        body = Fields(web.body(request))
+        store, (changes, problems) = self._store(body), controls.parse(body.settings("changes"))
+        if problems:
+            raise InputError("; ".join(problems))
+        config.save(store, changes)
         return web.reply({})
 
     def _lease(self, request: Request) -> Response:
-        body = web.body(request)
-        self._viewers.renew(self._runs.store(body["run"]), body["viewer"], body["take"], body["sections"])
+        body = Fields(web.body(request))
+        self._viewers.renew(self._store(body), body)
         return web.reply({})
 
     def _frame(self, request: Request) -> Response:
-        body = web.body(request)
-        return web.reply(self._screen.show(self._runs.store(body["run"]), body))
+        body = Fields(web.body(request))
+        return web.reply(self._screen.show(self._take(body), body))
 
     def _value(self, request: Request) -> Response:
-        query = request.args
-        return web.reply(self._pictures.value(query["picture"], int(query["row"]), int(query["column"])))
+        query = Fields(request.args)
+        return web.reply(self._pictures.value(query.text("picture"), query.integer("row"), query.integer("column")))
 
     def _health_pills(self, request: Request) -> Response:
-        names, step = health.parse_query(request.form)
-        run = self._runs.folder(request.form.get("run", "."))
+        form = Fields(request.form)
+        names, step = health.node_names(form), form.integer("step") if form.has("step") else None
+        run = self._runs.folder(form.text("run", "."))
         old, ours = self._events.debugger_pills(run, dict.fromkeys(names), step), health.health_pills(run, names, step)
         if old is None and ours is None:
             raise NotFound("this run has no health data")
         return web.reply({**(old or {}), **(ours or {})})
 
     def _scalars(self, request: Request) -> Response:
-        query, take = request.args, self._take(request)
-        run = self._runs.folder(query["run"])
-        return web.reply(self._events.scalars(run, take, query.get("tag"), float(query.get("smoothing", 0.6))))
+        query = Fields(request.args)
+        if not 0 <= (smoothing := query.number("smoothing", 0.6)) < 1:
+            raise query.refusal("smoothing", "a number from 0 up to, but not including, 1")
+        run, tag = self._runs.folder(query.text("run")), request.args.get("tag")
+        return web.reply(self._events.scalars(run, self._take(query), tag, smoothing))
 
     def _health_map(self, request: Request) -> Response:
-        return web.reply(health.health_map(self._take(request), request.args["source"]))
+        query = Fields(request.args)
+        return web.reply(health.health_map(self._take(query), query.text("source")))
 
     def _histogram(self, request: Request) -> Response:
-        name, step = request.args["name"], request.args.get("step", type=int)
-        return web.reply(distribution.over_time(self._frames, self._take(request), name, step))
-
-    def _take(self, request: Request) -> Take:
-        return take_of(self._runs.store(request.args["run"]), request.args["take"])
+        query = Fields(request.args)
+        name, step = query.text("name"), query.optional_integer("step")
+        return web.reply(distribution.over_time(self._frames, self._take(query), name, step))
 
     def _recording(self, request: Request) -> Response:
-        return recordings.download(request, self._runs.store(request.args["run"]), request.args["name"])
+        query = Fields(request.args)
+        return recordings.download(request, self._store(query), query.text("name"))
+
+    def _store(self, fields: Fields) -> Folder:
+        return self._runs.store(fields.text("run"))
+
+    def _take(self, fields: Fields) -> Take:
+        return take_of(self._store(fields), fields.text("take"))

@@ -1,9 +1,10 @@
 """Maps the names of runs to their directories, for `--logdir` and `--logdir_spec` alike."""
 
+import os
 import re
 import time
 
-from werkzeug.exceptions import BadRequest, NotFound
+from werkzeug.exceptions import NotFound, ServiceUnavailable
 
 from beholder_hooks.core.files.folder import STORE, Folder
 from beholder_hooks.core.files.formats import StoreError
@@ -12,6 +13,7 @@ from beholder_hooks.core.store.paths import TAKE_NAME
 from beholder_hooks.core.store.run import find_runs
 from beholder_hooks.core.store.take import Take
 from beholder_hooks.core.store.timeline import Timeline
+from beholder_hooks.plugin.fields import InputError
 
 
 class Runs:
@@ -31,9 +33,9 @@ class Runs:
             self._search_at = time.monotonic() + pause + 20 * (time.monotonic() - started)
         return self._names
 
-    def folder(self, run: object) -> Folder:
-        if not isinstance(run, str) or "\0" in run or run.startswith("/") or ".." in re.split(r"[/\\]", run):
-            raise BadRequest(f"run={run!r:.100} is not the name of a run inside the log directory")
+    def folder(self, run: str) -> Folder:
+        if not is_path(run) or run.startswith("/") or ".." in re.split(r"[/\\]", run):
+            raise InputError(f"run={run!r:.100} is not the name of a run inside the log directory")
         for label, root in self._roots():
             if not label or run == label or run.startswith(f"{label}/"):
                 folder = root / (run.removeprefix(label).lstrip("/") or ".")
@@ -41,17 +43,28 @@ class Runs:
                     if folder.exists():
                         return folder
                 except StoreError as error:
-                    raise BadRequest(str(error)) from None
+                    raise InputError(str(error)) from None
         raise NotFound(f"there is no run {run!r:.100}")
 
-    def store(self, run: object) -> Folder:
+    def store(self, run: str) -> Folder:
         return self.folder(run) / STORE
 
     def _roots(self) -> list[tuple[str, Folder]]:
         # Not in the constructor: a bad directory must not stop TensorBoard from starting.
         if self._opened is None:
-            self._opened = [(label, open_logdir(path, fenced=True, cached=True)) for label, path in self._places]
+            try:
+                self._opened = [(label, open_logdir(path, fenced=True, cached=True)) for label, path in self._places]
+            except ValueError as error:
+                raise ServiceUnavailable(str(error)) from None
         return self._opened
+
+
+def is_path(text: str) -> bool:
+    """Whether the operating system could be asked about it."""
+    try:
+        return b"\0" not in (raw := os.fsencode(text)) and len(raw) < 4000 and max(map(len, raw.split(b"/"))) < 256
+    except UnicodeEncodeError:
+        return False
 
 
 def places(logdir: str | None, logdir_spec: str | None) -> list[tuple[str, str]]:
@@ -65,7 +78,7 @@ def _split(part: str) -> tuple[str, str]:
     return (label, path) if is_label else ("", part)
 
 
-def take_of(store: Folder, name: object) -> Take:
-    if not isinstance(name, str) or not TAKE_NAME.fullmatch(name):
-        raise BadRequest(f"take={name!r:.100} is not the name of a take")
+def take_of(store: Folder, name: str) -> Take:
+    if not TAKE_NAME.fullmatch(name):
+        raise InputError(f"take={name!r:.100} is not the name of a take")
     return Timeline(store, name)

@@ -11,14 +11,13 @@ from beholder_hooks.core.data.demand import View
 from beholder_hooks.core.data.sampling import IMAGE
 from beholder_hooks.core.data.section import Section
 from beholder_hooks.core.data.sources import FRAME, source_of
-from beholder_hooks.core.files.folder import Folder
 from beholder_hooks.core.render import images
-from beholder_hooks.core.store import leases
 from beholder_hooks.core.store.paths import LIVE
 from beholder_hooks.core.store.take import Take
+from beholder_hooks.plugin.fields import Fields
 from beholder_hooks.plugin.frame_cache import FrameCache
 from beholder_hooks.plugin.pictures import Pictures
-from beholder_hooks.plugin.runs import take_of
+from beholder_hooks.plugin.viewers import views_of
 
 _WAIT, _GLANCE = 0.4, 0.008  # seconds
 
@@ -28,20 +27,18 @@ class Screen:
         self._frames = frames
         self._pictures = pictures
 
-    def show(self, store: Folder, request: dict[str, Any]) -> dict[str, Any]:
+    def show(self, take: Take, request: Fields) -> dict[str, Any]:
         """A picture that the tab says it has comes back as its id alone."""
-        take, views = take_of(store, request["take"]), leases.parse_views(request["sections"])
-        look = replace(Controls(), **controls.parse(dict(request["look"]))[0])
-        step, have = request.get("step"), set(request.get("have", ()))
+        views, look = views_of(request), replace(Controls(), **controls.parse(request.settings("look"))[0])
+        step, have = request.optional_integer("step"), set(request.list_of("have", str, []))
+        seen = request.text("live", "")
         if step is None:
             deadline = time.monotonic() + _WAIT
-            while repr(take.folder.stamp(LIVE)) == request.get("live") and time.monotonic() < deadline:
+            while repr(take.folder.stamp(LIVE)) == seen and time.monotonic() < deadline:
                 time.sleep(_GLANCE)
         stamp = repr(take.folder.stamp(LIVE))
         sources = {source_of(view.name) for view in views}
-        stored = (
-            self._frames.newest(take, take.steps(), sources) if step is None else self._frames.keyframe(take, int(step))
-        )
+        stored = self._frames.newest(take, take.steps(), sources) if step is None else self._frames.keyframe(take, step)
         live = self._live(take, look) if step is None else []
         shown = list(self._choose(views, stored, live))
         joint = _joint_extent(shown, stored) if look.scaling == "all" else {}

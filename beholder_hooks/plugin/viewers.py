@@ -3,15 +3,24 @@
 import itertools
 import threading
 import time
-from typing import Any
 
+from beholder_hooks.core.data.demand import View
 from beholder_hooks.core.files.cache import Cache
 from beholder_hooks.core.files.folder import Folder, Stamp
 from beholder_hooks.core.store import leases
+from beholder_hooks.plugin.fields import Fields, InputError
 from beholder_hooks.plugin.runs import take_of
 
 _SWEEP_SECONDS = 60.0
 _MOST_VIEWERS = 256
+
+
+def views_of(request: Fields) -> tuple[View, ...]:
+    entries = request.list_of("sections", list)
+    try:
+        return leases.parse_views(entries)
+    except ValueError as error:
+        raise InputError(f"in sections, {error}") from None
 
 
 class Viewers:
@@ -21,9 +30,12 @@ class Viewers:
         self._written: Cache[tuple[object, float]] = Cache(_MOST_VIEWERS)
         self._lock = threading.Lock()
 
-    def renew(self, store: Folder, viewer: str, take: str, sections: Any) -> None:
+    def renew(self, store: Folder, request: Fields) -> None:
         """No sections ends the lease."""
-        views = leases.parse_views(sections)
+        viewer, views = request.text("viewer"), views_of(request)
+        if not leases.VIEWER.fullmatch(viewer):
+            raise request.refusal("viewer", "1 to 32 lower-case letters and digits")
+        take = request.text("take") if views else ""
         wanted, now = (str(store), take, views), time.monotonic()
         before, when = self._written.get(viewer) or (None, now)
         if wanted == before and now - when < store.intervals.renew:

@@ -1,6 +1,7 @@
 """HTTP plumbing that the tabs share: methods, origins, errors and JSON."""
 
 import json
+import logging
 import math
 from collections.abc import Callable
 from functools import partial
@@ -8,17 +9,19 @@ from importlib.resources import files
 from typing import Any
 
 from werkzeug import Request, Response
-from werkzeug.exceptions import BadRequest, Forbidden, HTTPException, MethodNotAllowed
+from werkzeug.exceptions import Forbidden, HTTPException, MethodNotAllowed
 
 from beholder_hooks.core.files.formats import StoreError
+from beholder_hooks.plugin.fields import InputError, parse_json
 
 _TYPES = {"js": "text/javascript", "css": "text/css"}
 _MOST_BODY_BYTES = 4_000_000
 HEADERS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-cache"}
+_log = logging.getLogger("beholder_hooks")
 
 
 def route(method: str, handler: Callable[[Request], Response], most_bytes: int = _MOST_BODY_BYTES) -> Any:
-    """A WSGI app that answers every foreseen failure with `{"error": message}`."""
+    """A WSGI app that answers every failure with `{"error": message}`. An unforeseen one is our bug, and is logged."""
 
     @Request.application
     def app(request: Request) -> Response:
@@ -34,12 +37,14 @@ def route(method: str, handler: Callable[[Request], Response], most_bytes: int =
             return response
         except StoreError as error:
             return reply({"error": str(error)}, 422)
-        except KeyError as error:
-            return reply({"error": f"the request lacks {error}"}, 400)
-        except (TypeError, ValueError, OverflowError, RecursionError) as error:
+        except InputError as error:
             return reply({"error": str(error)}, 400)
         except (OSError, ImportError) as error:
             return reply({"error": str(error)}, 404 if isinstance(error, FileNotFoundError) else 503)
+        except Exception as error:
+            _log.exception("%s %r failed", method, request.path)
+            cause = f"{type(error).__name__}: {error!s:.200}"
+            return reply({"error": f"a bug in beholder-hooks ({cause}); TensorBoard's log has the traceback"}, 500)
 
     return app
 
@@ -55,9 +60,9 @@ def body(request: Request) -> dict[str, Any]:
         site = "same-origin" if origin.partition("://")[2] in hosts else "cross-site"
     if request.mimetype != "application/json" or site not in (None, "same-origin"):
         raise Forbidden("this route takes application/json from TensorBoard's own origin")
-    content = json.loads(request.get_data())
+    content = parse_json(request.get_data(), "the body")
     if not isinstance(content, dict):
-        raise BadRequest("the body is not a JSON object")
+        raise InputError("the body is not a JSON object")
     return content
 
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from beholder_hooks.plugin.fields import InputError
+
 
 @dataclass(frozen=True)
 class ServingBundle:
@@ -23,15 +25,19 @@ class ServingBundle:
     @classmethod
     def from_dialog(cls, fields: dict[str, Any]) -> "ServingBundle":
         def text(name: str) -> str:
-            return str(fields.get(name) or "").strip()
+            if not (value := str(fields.get(name) or "").strip()).isprintable():
+                raise InputError(f"the {name.replace('_', ' ')}, {value!r:.60}, holds an unprintable character")
+            return value
 
         def number(name: str) -> int | None:
-            if text(name) and not text(name).isdecimal():
-                raise ValueError(f"the {name.replace('_', ' ')}, {text(name)!r}, is not a whole number")
+            if text(name) and not (text(name).isdecimal() and len(text(name)) < 19):
+                raise InputError(
+                    f"the {name.replace('_', ' ')}, {text(name)!r:.60}, is not a whole number of up to 18 digits"
+                )
             return int(text(name)) if text(name) else None
 
         if text("model_type") not in ("classification", "regression"):
-            raise ValueError(f"the model type, {text('model_type')!r}, is not classification or regression")
+            raise InputError(f"the model type, {text('model_type')!r}, is not classification or regression")
         return cls(
             inference_address=text("inference_address").removeprefix("http://").rstrip("/"),
             model_name=text("model_name"),

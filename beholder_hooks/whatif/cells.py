@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from beholder_hooks.plugin.fields import InputError
 from beholder_hooks.whatif.examples import feature
 
 Cell = tuple[int, str]  # its line, and its text
@@ -42,16 +43,16 @@ def features(name: str, cells: Sequence[Cell], file_mark: str | None, file: str)
     is_number = {text: bool(marks_of(text)) for text in {text for _, text in present}}
     words = [(line, text) for line, text in present if not is_number[text]]
     if 0 < 5 * len(words) <= len(present) and not all(text.isdigit() for _, text in words):  # 007 is a code
-        raise ValueError(
+        raise InputError(
             f"{file}, line {words[0][0]}: {words[0][1]!r:.60} is no number, but most of {name!r} is; fix or empty it"
         )
     if words:
-        return [feature("bytes", [text.encode()]) if text else None for _, text in cells]
+        return [feature("bytes", [text.encode(errors="replace")]) if text else None for _, text in cells]
     marks = _only_marks(is_number)
     mark = min(marks) if len(marks) == 1 else None if marks else file_mark
     doubtful = [(line, text) for line, text in present if "," in text or "." in text]
     if doubtful and mark is None:
-        raise ValueError(
+        raise InputError(
             f"{file}, line {doubtful[0][0]}: it is unclear whether {doubtful[0][1]!r} in {name!r} has a decimal "
             "mark or a thousands separator; save the file with commas between cells and decimal points"
         )
@@ -59,7 +60,7 @@ def features(name: str, cells: Sequence[Cell], file_mark: str | None, file: str)
         text: re.sub(r"[ ']", "", _plain(text)).replace("." if mark == "," else ",", "").replace(",", ".")
         for text in is_number
     }
-    whole = all(re.fullmatch(r"[+-]?\d+", text) and abs(int(text)) < 2**63 for text in plain.values())
+    whole = all(re.fullmatch(r"[+-]?\d{1,19}", text) and abs(int(text)) < 2**63 for text in plain.values())
     made = {
         text: feature("int64", [int(each)]) if whole else feature("float", [float(each)])
         for text, each in plain.items()

@@ -8,6 +8,7 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any
 
+from beholder_hooks.plugin.fields import InputError
 from beholder_hooks.whatif.bundle import ServingBundle
 
 _MODULE = "whatif_custom_prediction"
@@ -28,7 +29,7 @@ class CustomFunction:
                 return self._function(examples, bundle)
             except (Exception, SystemExit) as error:
                 logging.getLogger("beholder_hooks").exception("custom_predict_fn failed")
-                raise ValueError(f"{self.path.name} failed with {type(error).__name__}: {error}") from error
+                raise InputError(f"{self.path.name} failed with {type(error).__name__}: {error}") from error
 
     def _load(self) -> Any:
         loader = SourceFileLoader(_MODULE, str(self.path))

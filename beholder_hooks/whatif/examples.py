@@ -6,6 +6,7 @@ SequenceExample's feature list is the feature `name[step]`, with `"list": name` 
 
 import base64
 import io
+import re
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 from PIL import Image
 
+from beholder_hooks.plugin.fields import InputError
 from beholder_hooks.whatif.protos import message_class
 
 Example = dict[str, dict[str, Any]]
@@ -51,9 +53,9 @@ def parse(record: bytes, sequence: bool, file: str) -> Example:
     try:
         proto = message_class(name).FromString(record)
     except DecodeError:
-        raise ValueError(f"{file} holds a record that is no {name}") from None
+        raise InputError(f"{file} holds a record that is no {name}") from None
     if len(UnknownFieldSet(proto)):
-        raise ValueError(f"{file} holds records that are no plain {name}s; if they are SequenceExamples, tick that box")
+        raise InputError(f"{file} holds records that are no plain {name}s; if they are SequenceExamples, tick that box")
     example = {
         key: _from_proto(each) for key, each in sorted((proto.context if sequence else proto.features).feature.items())
     }
@@ -71,21 +73,36 @@ def _from_proto(proto: Any) -> dict[str, Any]:
 
 def to_proto(example: Example, sequence: bool) -> Any:
     proto = message_class("SequenceExample" if sequence else "Example")()
+    for name, each in example.items():
+        _check(name, each)
     for name, each in sorted(example.items(), key=lambda item: item[1].get("step", 0)):
-        if "list" in each and sequence:
-            target = proto.feature_lists.feature_list[each["list"]].feature.add()
-        else:
-            target = (proto.context if sequence else proto.features).feature[name]
-        if each["kind"] is not None:
-            convert: Any = {"int64": int, "float": float, "bytes": _to_bytes}[each["kind"]]
-            values = getattr(target, f"{each['kind']}_list")
-            values.SetInParent()
-            try:
+        try:
+            if "list" in each and sequence:
+                target = proto.feature_lists.feature_list[each["list"]].feature.add()
+            else:
+                target = (proto.context if sequence else proto.features).feature[name]
+            if each["kind"] is not None:
+                convert: Any = {"int64": int, "float": float, "bytes": _to_bytes}[each["kind"]]
+                values = getattr(target, f"{each['kind']}_list")
+                values.SetInParent()
                 values.value.extend(map(convert, each["values"]))
-            except (ValueError, TypeError) as error:
-                raise ValueError(f"the feature {name!r} has a value that is no {each['kind']}: {error}") from None
+        except (ValueError, TypeError, OverflowError) as error:
+            raise InputError(f"the feature {name!r} has a value that is no {each['kind']}: {error}") from None
     return proto
 
 
+def _check(name: str, each: Any) -> None:
+    if not isinstance(each, dict) or each.get("kind", "") not in ("int64", "float", "bytes", None):
+        raise InputError(f"the feature {name!r} has no kind: int64, float, bytes or null")
+    if each["kind"] is not None and not isinstance(each.get("values"), list):
+        raise InputError(f"the feature {name!r} has no list of values")
+    if not isinstance(each.get("list", ""), str) or not isinstance(each.get("step", 0), int):
+        raise InputError(f"the feature {name!r} needs a name as its list and a whole number as its step")
+    if re.search(r"[\ud800-\udfff]", name + each.get("list", "")):
+        raise InputError(f"the feature {name!r} has a name that is not valid Unicode")
+
+
 def _to_bytes(value: Any) -> bytes:
-    return base64.b64decode(value["base64"]) if isinstance(value, dict) else str(value).encode()
+    if isinstance(value, list):
+        raise TypeError("it is a list")
+    return base64.b64decode(value.get("base64")) if isinstance(value, dict) else str(value).encode()  # type: ignore[arg-type]

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from beholder_hooks.plugin.fields import InputError
+
 
 def _plain(value: Any) -> Any:
     """Arrays and tensors of any framework become lists and numbers."""
@@ -23,22 +25,22 @@ def normalize(answer: Any, count: int, model_type: str, who: str) -> list[dict[s
     answer = _plain(answer)
     columns = answer if isinstance(answer, dict) else {"predictions": answer}
     if "predictions" not in columns:
-        raise ValueError(f"{who} returned a dict without 'predictions'; its keys are {list(columns)}")
+        raise InputError(f"{who} returned a dict without 'predictions'; its keys are {list(columns)}")
     for key, column in columns.items():
         if not isinstance(column, list):
-            raise ValueError(
+            raise InputError(
                 f"{who} returned a {type(column).__name__} as {key!r}, not a list with an entry for each example"
             )
         if len(column) != count:
-            raise ValueError(f"{who} returned {len(column)} entries as {key!r} for {count} examples")
+            raise InputError(f"{who} returned {len(column)} entries as {key!r} for {count} examples")
     predictions = _predictions(columns.pop("predictions"), model_type, who)
     attributions = columns.pop("attributions", [{}] * count)
     for each in attributions:
         if not isinstance(each, dict) or not all(map(_is_numbers, each.values())):
-            raise ValueError(f"{who} returned attributions that do not map feature names to numbers or lists of them")
+            raise InputError(f"{who} returned attributions that do not map feature names to numbers or lists of them")
     for key, column in columns.items():
         if not all(value is None or isinstance(value, int | float | str) for value in column):
-            raise ValueError(f"{who} returned something other than a number or a string for each example as {key!r}")
+            raise InputError(f"{who} returned something other than a number or a string for each example as {key!r}")
     return [
         {
             "prediction": predictions[at],
@@ -56,14 +58,14 @@ def _is_numbers(value: Any) -> bool:
 def _predictions(entries: list[Any], model_type: str, who: str) -> list[Any]:
     try:
         table = np.array(entries, np.float64).reshape(len(entries), -1)
-    except (ValueError, TypeError):
-        raise ValueError(f"{who} returned predictions that are not numbers, or not as many for each example") from None
+    except (ValueError, TypeError, OverflowError):
+        raise InputError(f"{who} returned predictions that are not numbers, or not as many for each example") from None
     if not table.size or not np.isfinite(table).all():
-        raise ValueError(f"{who} returned a prediction that is empty, NaN or infinite")
+        raise InputError(f"{who} returned a prediction that is empty, NaN or infinite")
     if model_type == "regression":
         if table.shape[1] != 1:
-            raise ValueError(f"{who} returned {table.shape[1]} numbers for each example; a regression has one")
+            raise InputError(f"{who} returned {table.shape[1]} numbers for each example; a regression has one")
         return table[:, 0].tolist()
     if table.shape[1] == 1 and not 0 <= table.min() <= table.max() <= 1:
-        raise ValueError(f"{who} returned one number for each example that is no probability; is it a regression?")
+        raise InputError(f"{who} returned one number for each example that is no probability; is it a regression?")
     return (np.hstack([1 - table, table]) if table.shape[1] == 1 else table).tolist()

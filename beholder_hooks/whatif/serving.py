@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import grpc
+from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.tensor_pb2 import TensorProto
 
 from beholder_hooks.events.summaries import numbers
+from beholder_hooks.plugin.fields import InputError
 from beholder_hooks.whatif.bundle import ServingBundle
 from beholder_hooks.whatif.protos import message_class
 
@@ -21,20 +23,20 @@ _OPTIONS = [("grpc.max_receive_message_length", 256_000_000)]
 def predict(examples: list[Any], bundle: ServingBundle, classes: list[str]) -> list[Any]:
     """`classes` are the class names that Classify has used so far. New ones are appended."""
     if not _ADDRESS.fullmatch(bundle.inference_address):
-        raise ValueError(f"the inference address, {bundle.inference_address!r}, is not host:port")
+        raise InputError(f"the inference address, {bundle.inference_address!r}, is not host:port")
     if not bundle.model_name:
-        raise ValueError("the model name is empty")
+        raise InputError("the model name is empty")
     if bundle.use_predict and not bundle.predict_input_tensor:
-        raise ValueError("the Predict API needs the name of the input tensor")
+        raise InputError("the Predict API needs the name of the input tensor")
     if bundle.use_sequence_examples and not bundle.use_predict:
-        raise ValueError("Classify and Regress take only Examples; for SequenceExamples, tick 'Uses Predict API'")
+        raise InputError("Classify and Regress take only Examples; for SequenceExamples, tick 'Uses Predict API'")
     ask = _predict if bundle.use_predict else _classify if bundle.model_type == "classification" else _regress
     found = []
     with grpc.insecure_channel(bundle.inference_address, _OPTIONS) as channel:
         for batch in _batches(examples):
             answers = ask(channel, bundle, batch)
             if len(answers) != len(batch):
-                raise ValueError(
+                raise InputError(
                     f"model {bundle.model_name!r} answered with {len(answers)} results for {len(batch)} examples"
                 )
             found += answers
@@ -66,8 +68,11 @@ def _call(channel: Any, bundle: ServingBundle, method: str, request: Any, respon
             "UNAVAILABLE": "cannot be reached; is that its gRPC port, usually 8500?",
             "DEADLINE_EXCEEDED": f"did not answer within {DEADLINE:g} seconds for {what}.",
         }.get(error.code().name, f"refused {method} for {what}.")
-        raise ValueError(f"The server at {bundle.inference_address} {verdict} ({error.details()})") from None
-    return message_class(response).FromString(reply)
+        raise InputError(f"The server at {bundle.inference_address} {verdict} ({error.details()})") from None
+    try:
+        return message_class(response).FromString(reply)
+    except DecodeError:
+        raise InputError(f"The server at {bundle.inference_address} did not answer with a {response}.") from None
 
 
 def _examples_request(batch: list[bytes]) -> Any:
@@ -91,11 +96,11 @@ def _predict(channel: Any, bundle: ServingBundle, batch: list[bytes]) -> list[An
     request = message_class("PredictRequest")(inputs=inputs, output_filter=[name] * bool(name))
     outputs = _call(channel, bundle, "Predict", request, "PredictResponse").outputs
     if name not in outputs and (name or len(outputs) != 1):
-        raise ValueError(f"the output tensor {name!r} is not among the model's, {sorted(outputs)}")
+        raise InputError(f"the output tensor {name!r} is not among the model's, {sorted(outputs)}")
     output = TensorProto.FromString(outputs[name or next(iter(outputs))])
     values, shape = numbers(output), [dim.size for dim in output.tensor_shape.dim]
     if values is None or not shape or shape[0] < 1 or values.size % shape[0]:
-        raise ValueError(f"the output tensor {name!r} of shape {shape} does not hold numbers for each example")
+        raise InputError(f"the output tensor {name!r} of shape {shape} does not hold numbers for each example")
     return values.reshape(shape[0], -1).tolist()
 
 

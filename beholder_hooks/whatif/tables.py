@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import dropwhile, islice
 from typing import Any
 
+from beholder_hooks.plugin.fields import InputError
 from beholder_hooks.whatif import cells
 from beholder_hooks.whatif.examples import Example, feature
 
@@ -25,28 +26,29 @@ def _rows(text: str, delimiter: str, file: str) -> Iterator[Row]:
             if any(stripped := [cell.strip() for cell in row]):
                 yield reader.line_num, stripped
     except csv.Error as error:
-        raise ValueError(f"{file}, line {reader.line_num}: {error}") from None
+        raise InputError(f"{file}, line {reader.line_num}: {error}") from None
 
 
 def _filled(row: list[str]) -> int:
     return max(at for at, cell in enumerate(row) if cell) + 1
 
 
-def _shape(text: str, delimiter: str, file: str) -> tuple[int, int]:
-    """How many rows have the commonest width above 1, and that width."""
-    widths = Counter(len(row) for _, row in islice(_rows(text, delimiter, file), _GLANCE) if len(row) > 1)
-    return max(((count, width) for width, count in widths.items()), default=(0, 1))
+def _regular_rows(rows: list[Row]) -> int:
+    """How many have the commonest width above 1."""
+    return max(Counter(len(row) for _, row in rows if len(row) > 1).values(), default=0)
 
 
 def from_csv(text: str, file: str, choose: Choose, notices: list[str]) -> list[Example]:
     text = re.sub(r'\A"?sep=."?\n', "\n", text)  # Excel's hint
-    delimiter = max(",\t;|", key=lambda each: (_shape(text, each, file)[0], -_DELIMITERS.index(each)))
-    start = list(islice(_rows(text, delimiter, file), _GLANCE))
-    if not start:
-        return []
-    if 2 * _shape(text, delimiter, file)[0] <= len(start):
+    starts = {each: list(islice(_rows(text, each, file), _GLANCE)) for each in _DELIMITERS}
+    regular = {each: _regular_rows(rows) for each, rows in starts.items()}
+    delimiter = max(regular, key=regular.__getitem__)
+    start = starts[delimiter]
+    if start and 2 * regular[delimiter] <= len(start):
         delimiter = "\x1f"  # one column
         start = list(islice(_rows(text, delimiter, file), _GLANCE))
+    if not start:
+        return []
     line, header = _header(start, file)
     if line != start[0][0]:
         notices.append(f"{file}: what stands above the header on line {line} was skipped.")
@@ -57,14 +59,14 @@ def from_csv(text: str, file: str, choose: Choose, notices: list[str]) -> list[E
         notices.append(f"{file}: line {rows[-1][0]} looks like a total, but is loaded as an example. Delete it if so.")
     for number, row in rows:
         if _filled(row) > len(header) or len(row) < _filled(header):
-            raise ValueError(
+            raise InputError(
                 f"{file}, line {number} has {len(row)} cells, but the header on line {line} has {len(header)}"
             )
     columns = {}
     for at, name in enumerate(header):
         column = [(number, row[at] if at < len(row) else "") for number, row in rows]
         if name in columns:
-            raise ValueError(f"{file} has two columns named {name!r}")
+            raise InputError(f"{file} has two columns named {name!r}")
         if name:
             columns[name] = column
         elif any(cell for _, cell in column):
@@ -79,7 +81,7 @@ def _header(rows: list[Row], file: str) -> Row:
     wide = ((line, row) for line, row in rows if _filled(row) >= width and sum(map(bool, row)) > width / 2)
     line, header = next((each for each in wide if not re.match(r"# ", each[1][0])), rows[0])
     if 2 * sum(bool(cells.marks_of(cell)) for cell in header) >= _filled(header):
-        raise ValueError(f"{file}, line {line} holds numbers where the names of the columns should be; add a header")
+        raise InputError(f"{file}, line {line} holds numbers where the names of the columns should be; add a header")
     return line, header
 
 
@@ -106,9 +108,9 @@ def _object(line: str, where: str) -> dict[str, Any]:
     try:
         found = json.loads(line.removesuffix(","))
     except (ValueError, RecursionError) as error:
-        raise ValueError(f"{where} is not JSON ({error}); each line must be one whole object") from None
+        raise InputError(f"{where} is not JSON ({error}); each line must be one whole object") from None
     if not isinstance(found, dict):
-        raise ValueError(f"{where} is a {type(found).__name__}; each line must be one object")
+        raise InputError(f"{where} is a {type(found).__name__}; each line must be one object")
     return found
 
 
@@ -117,7 +119,7 @@ def _json_column(name: str, values: list[tuple[int, Any]], file: str) -> list[di
     kinds = {type(item) for _, items in lists for item in items}
     if kinds - {int, bool, float, str}:
         line = next(line for line, items in lists if any(type(item) not in (int, bool, float, str) for item in items))
-        raise ValueError(
+        raise InputError(
             f"{file}, line {line}: {name!r} is nested; a feature is a number, a text or a flat list of them"
         )
     texts = [value for _, value in values if isinstance(value, str)]
@@ -126,10 +128,13 @@ def _json_column(name: str, values: list[tuple[int, Any]], file: str) -> list[di
         column = [(line, "" if value is None else str(value).strip()) for line, value in values]
         return cells.features(name, column, cells.decimal_mark([column], ""), file)
     if str in kinds and len(kinds) > 1:
-        raise ValueError(f"{file}: {name!r} mixes numbers and text")
+        raise InputError(f"{file}: {name!r} mixes numbers and text")
     kind = "bytes" if str in kinds else "float" if float in kinds else "int64"
     convert: Any = {"bytes": str.encode, "float": float, "int64": int}[kind]
-    made = {line: feature(kind, map(convert, items)) for line, items in lists}
+    try:
+        made = {line: feature(kind, map(convert, items)) for line, items in lists}
+    except (OverflowError, UnicodeEncodeError) as error:
+        raise InputError(f"{file}: {name!r} has a value that is no {kind}: {error}") from None
     return [made.get(line) for line, _ in values]
 
 
@@ -139,5 +144,5 @@ def labels(text: str, file: str) -> list[str]:
     names = [name[1:-1].replace('""', '"') if re.fullmatch(r'".*"', name) else name for name in names if name]
     numbered = [re.fullmatch(rf"{at}\s*[,;:\t]\s*(.+)", name) for at, name in enumerate(names)]
     if not names:
-        raise ValueError(f"{file} holds no class names")
+        raise InputError(f"{file} holds no class names")
     return [found[1] for found in numbered if found] if all(numbered) else names

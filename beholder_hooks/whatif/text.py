@@ -1,11 +1,12 @@
 """Text files in whatever encoding they were saved in."""
 
 import codecs
-import gzip
-import zlib
 from pathlib import Path
 
 import charset_normalizer
+
+from beholder_hooks.plugin.fields import InputError
+from beholder_hooks.whatif.compression import opened
 
 _LARGEST = 512_000_000
 _MARKS = {
@@ -18,13 +19,10 @@ _MARKS = {
 
 def read(path: Path, notices: list[str]) -> str:
     """With plain newlines. An encoding that had to be guessed is named in `notices`."""
-    try:
-        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
-            data = file.read(_LARGEST + 1)
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise ValueError(f"{path.name} is a damaged gzip file: {error}") from None
+    with opened(path, path.suffix.lower() == ".gz") as file:
+        data = file.read(_LARGEST + 1)
     if len(data) > _LARGEST:
-        raise ValueError(f"{path.name} is over the limit of {_LARGEST:,} bytes; give a part of it")
+        raise InputError(f"{path.name} is over the limit of {_LARGEST:,} bytes; give a part of it")
     encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), "utf-8")
     if encoding == "utf-8" and 0 in data[:200]:
         encoding = "utf-16-be" if data[:200:2].count(0) > data[1:200:2].count(0) else "utf-16-le"
@@ -35,7 +33,7 @@ def read(path: Path, notices: list[str]) -> str:
         # Short texts fit many code pages, and Western Windows is the likeliest.
         guess = next((each for each in guesses if "cp1252" in each.could_be_from_charset), guesses.best())
         if guess is None or data.startswith(b"PK"):
-            raise ValueError(f"{path.name} is not text in a known encoding; save it as UTF-8 CSV") from None
+            raise InputError(f"{path.name} is not text in a known encoding; save it as UTF-8 CSV") from None
         decoded = str(guess)
         notices.append(
             f"{path.name} is not UTF-8, so its encoding was guessed. If letters look wrong, save it as UTF-8."

@@ -103,7 +103,13 @@ def test_no_route_reads_or_writes_through_a_link_or_a_name_that_leads_outside(bo
         ),
         *(request(board.url, "recording", run=run.name, name=name) for name in ("secret.webm", "../config.json")),
     ]
-    assert all(400 <= code < 500 for code, _ in replies), replies
+    outside, no_name = "leads out of the log directory", "is not the name of a run"
+    expected = [
+        (422, outside), (400, "viewer="), (400, "take="), (422, outside), (400, outside), (400, no_name),
+        (400, no_name), (422, outside), (404, "no recording"),
+    ]  # fmt: skip
+    for (code, reply), (wanted, cause) in zip(replies, expected, strict=True):
+        assert code == wanted and cause in reply["error"], reply
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("secret.webm", "{}")]
 
 

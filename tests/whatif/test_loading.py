@@ -7,6 +7,7 @@ import tensorflow as tf
 from PIL import Image
 from werkzeug.exceptions import Forbidden
 
+from beholder_hooks.plugin.fields import InputError
 from beholder_hooks.whatif import examples
 from beholder_hooks.whatif.service import Service
 
@@ -75,7 +76,7 @@ def test_a_table_gives_the_same_examples_however_it_was_saved(service, logdir, n
 )
 def test_an_ambiguous_or_broken_file_gets_a_message_that_names_the_cause(service, logdir, name, text, cause):
     (logdir / name).write_text(text)
-    with pytest.raises(ValueError, match=cause):
+    with pytest.raises(InputError, match=cause):
         service.examples({"path": name})
 
 
@@ -114,7 +115,7 @@ def test_tfrecords_come_back_as_the_same_protos_within_the_maximum_and_the_ratio
     sampled = [row["i"][0] for row in values(service.examples({"path": "a", "ratio": 0.25}))]
     assert 240 < len(sampled) < 360 and sampled == sorted(sampled) and sampled[-1] > 1100
     (logdir / "a").write_bytes((logdir / "a").read_bytes()[:2000])
-    with pytest.raises(ValueError, match=r"cut off|damaged"):
+    with pytest.raises(InputError, match=r"cut off|damaged"):
         service.examples({"path": "a"})
 
 
@@ -125,7 +126,7 @@ def test_sequence_examples_need_their_box_ticked_and_keep_their_steps_in_order(s
     )
     write_records(logdir / "a", [proto])
     assert examples.to_proto(service.examples({"path": "a", "sequence": True})["examples"][0], True) == proto
-    with pytest.raises(ValueError, match="tick that box"):
+    with pytest.raises(InputError, match="tick that box"):
         service.examples({"path": "a"})
 
 

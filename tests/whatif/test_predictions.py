@@ -9,6 +9,7 @@ import torch
 from playwright.sync_api import expect
 from scipy.special import expit
 
+from beholder_hooks.plugin.fields import InputError
 from beholder_hooks.whatif import results
 from beholder_hooks.whatif import serving as client
 from beholder_hooks.whatif.plugin import WhatIfLoader
@@ -61,7 +62,7 @@ def test_classify_regress_and_predict_give_the_saved_models_answers_in_batches(s
 def test_a_wrong_setting_is_named(server, monkeypatch, settings, message):
     if settings.get("model_name") == "slow":
         monkeypatch.setattr(client, "DEADLINE", 0.3)
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(InputError, match=message):
         predict(server.address, **settings)
 
 
@@ -69,7 +70,7 @@ def test_an_unreachable_server_is_named():
     with socket.socket() as ours:  # bound, so that nothing else can be listening there
         ours.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{ours.getsockname()[1]}"
-        with pytest.raises(ValueError, match=f"{address} cannot be reached"):
+        with pytest.raises(InputError, match=f"{address} cannot be reached"):
             predict(address)
 
 
@@ -97,7 +98,7 @@ def test_arrays_and_tensors_serve_wherever_a_list_or_number_does(wrap):
 )
 def test_a_fault_in_the_custom_function_is_named(tmp_path, code, message):
     (tmp_path / "f.py").write_text(code)
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(InputError, match=message):
         predict("", str(tmp_path / "f.py"))
 
 

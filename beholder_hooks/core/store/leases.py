@@ -1,6 +1,7 @@
 """Who is watching what: each visible tab renews a file in `viewers/` that names the sections on its screen."""
 
 import re
+import reprlib
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,21 +13,29 @@ from beholder_hooks.core.files.folder import Folder, Stamp
 from beholder_hooks.core.files.formats import MOST_JSON_BYTES, StoreError, dump_json, parse_json, parsing
 
 MOST_VIEWS = 64
+VIEWER = re.compile(r"[a-z0-9]{1,32}")
 _MOST_LEASES = 256
 
 
-def parse_views(entries: Any) -> tuple[View, ...]:
-    views = []
-    for name, bounds in entries[:MOST_VIEWS]:
-        region = None if bounds is None else Region(*map(int, bounds))
-        if region is not None and not (min(region) >= 0 and min(region[2:]) > 0 and max(region) < 2**53):
-            raise ValueError(f"{list(region)} is not a region [top, left, height, width]")
-        views.append(View(str(name), region))
-    return tuple(views)
+def parse_views(entries: list[Any]) -> tuple[View, ...]:
+    """Raises ValueError for an entry that is not `[name, region or null]`."""
+    return tuple(map(_view, entries[:MOST_VIEWS]))
+
+
+def _view(entry: Any) -> View:
+    if not isinstance(entry, list) or len(entry) != 2 or not isinstance(entry[0], str):
+        raise ValueError(f"{reprlib.repr(entry)} is not [name, region or null]")
+    name, bounds = entry
+    if bounds is None:
+        return View(name)
+    are_numbers = isinstance(bounds, list) and all(type(each) in (int, float) and 0 <= each < 2**53 for each in bounds)
+    if not are_numbers or len(bounds) != 4 or min(bounds[2:]) < 1:
+        raise ValueError(f"{reprlib.repr(bounds)} is not a region [top, left, height, width]")
+    return View(name, Region(*map(int, bounds)))
 
 
 def path_of(viewer: str) -> str:
-    if not re.fullmatch(r"[a-z0-9]{1,32}", viewer):
+    if not VIEWER.fullmatch(viewer):
         raise ValueError(f"viewer={viewer!r:.60} is not 1 to 32 lower-case letters and digits")
     return f"viewers/{viewer}.json"
 

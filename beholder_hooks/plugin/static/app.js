@@ -23,7 +23,7 @@ export class App {
   constructor(root) {
     this.state = { runs: [] };
     const { run = null, take = null, step, filter = "", at, zoom, ...look } = readAddress();
-    this.view = { run, take, step: /^-?\d+$/.test(step) ? Number(step) : null, filter };
+    this.view = { run, take, step: /^-?\d{1,18}$/.test(step) ? Number(step) : null, filter };
     this.wanted = at && { name: at, closeUp: zoom?.split(",").map(Number) };
     // A link's look holds in this tab alone: opening it must not change what others see, or what is recorded.
     this.look = look;
