@@ -1,7 +1,7 @@
 """`.npz` as the store uses it: uncompressed, with flat arrays and a JSON description.
 
-Ten of these are written every second. `np.savez` would copy each value three times, and `zipfile` with its CRC costs
-more than the write, so the few records of the archive are packed here.
+Ten of these are written every second. `np.savez` would copy each value three times, and `zipfile` takes about twice
+the CPU time (`benchmarks/archives.py`), so the few records of the archive are packed here.
 """
 
 import io
