@@ -27,3 +27,15 @@ programs() {
   "${as_root[@]}" apt-get update -qq
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
 }
+
+# `node_tools DIR PACKAGE@VERSION...` installs these npm packages, and puts their programs first on PATH.
+node_tools() {
+  local directory=$PWD/$1
+  shift
+  if [ "$(cat "$directory/installed" 2>/dev/null)" != "$*" ]; then
+    mkdir -p "$directory"
+    npm install --silent --prefix "$directory" --no-save --no-package-lock --no-audit --no-fund --ignore-scripts "$@"
+    echo "$*" >"$directory/installed"
+  fi
+  export PATH=$directory/node_modules/.bin:$PATH
+}
