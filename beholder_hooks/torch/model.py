@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from torch import nn
+from torch.jit import ScriptModule
 
 from beholder_hooks.core.data import layout
 from beholder_hooks.core.data.layout import Axes, Shape
@@ -50,7 +51,7 @@ class TorchModel(ModelAdapter):
         if source == GRADIENTS:
             scale = partial(self.scaling.factor, read)
             return Tensor(name, partial(_gradient, *read.args), axes, shard, scale=scale, owner=read)
-        if isinstance(value, nn.Parameter):
+        if read.args[2] == "_parameters":  # those of a loaded TorchScript module are plain tensors
             return Tensor(
                 name, read, axes, shard or "frozen" * (not value.requires_grad), trainable=value.requires_grad
             )
@@ -76,11 +77,12 @@ class TorchModel(ModelAdapter):
 
 def _look_up(module: Any, path: tuple[str, ...], table: str, key: str) -> Any:
     # Afresh each time, because a script may replace a layer or a parameter at any step.
-    for part in path:
-        module = module._modules.get(part)
-        if module is None:
-            return None
-    value = getattr(module, table).get(key)
+    try:
+        for part in path:
+            module = module._modules[part]
+        value = getattr(module, table)[key]  # TorchScript's tables have no get()
+    except (KeyError, AttributeError):
+        return None
     return value if type(value) is nn.Parameter or not isinstance(value, _UNINITIALIZED) else None
 
 
@@ -90,8 +92,12 @@ def _gradient(*place: Any) -> Any:
 
 
 def _axes(layer: Any, name: str) -> Callable[[Shape], Axes]:
-    if isinstance(layer, _OUT_IN) and "weight" in ".".join(name.split(".")[-2:]):
-        return layout.kernel_first_transposed if getattr(layer, "transposed", False) is True else layout.kernel_first
+    kind = type(layer)
+    if isinstance(layer, ScriptModule):  # of its class, only the name is left
+        kind = getattr(nn, getattr(layer, "original_name", ""), kind)
+    if issubclass(kind, _OUT_IN) and "weight" in ".".join(name.split(".")[-2:]):
+        transposed = issubclass(kind, nn.modules.conv._ConvTransposeNd) or getattr(layer, "transposed", False) is True
+        return layout.kernel_first_transposed if transposed else layout.kernel_first
     return _unknown_axes
 
 
