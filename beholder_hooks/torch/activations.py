@@ -1,24 +1,20 @@
-"""The outputs of a module's layers during one forward pass.
-
-One global hook serves, and only while a capture needs it. Hooks on the modules themselves would be copied by
-`deepcopy` and `torch.save`, and would switch off the fast path of `TransformerEncoderLayer`, changing its results.
-"""
+"""The outputs of a module's layers during one forward pass."""
 
 import re
-import warnings
 import weakref
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
 import torch
-import torch._dynamo
 from torch import nn
+from torch._subclasses import FakeTensor
 
 from beholder_hooks.core.data import layout
 from beholder_hooks.core.data.layout import Axes, Shape
 from beholder_hooks.core.measure.adapters import Tap
 from beholder_hooks.core.measure.tensors import Tensor, holding, parts
+from beholder_hooks.torch.global_hook import Observer
 from beholder_hooks.torch.tree import places
 
 _ROLES = (
@@ -27,54 +23,47 @@ _ROLES = (
     (nn.Sigmoid, "sigmoid"),
     ((nn.Linear, nn.modules.conv._ConvNd), "weighted"),
 )
-_GLOBAL_HOOK_WARNING = re.escape("Using `torch.compile(module)` when there are global hooks")
 
 
 class Activations:
     def __init__(self, root: Any) -> None:
         self._root = root
-        self._handle: Any = None
-        self._compiled = False
+        self._compiled = self._scripted = False
         self._pass: _Pass | None = None
+        self._observer: Observer | None = None
 
     def arm(self, tap: Tap) -> None:
         self._unhook()
         modules = [place for place in places(self._root) if "parametrizations" not in place.path]
+        self._scripted = any(isinstance(place.module, torch.jit.ScriptModule) for place in modules)
         self._compiled |= any(_is_compiled(place.module) for place in modules)
-        # Older torch checks the global hooks before it runs any compiled code, and compiles again if they differ.
-        if torch.__version__ < "2.13" and torch._dynamo.convert_frame.input_codes.seen:
-            self._compiled = True
-            return
-        if _is_compiled(self._root):
+        if _is_compiled(self._root) or isinstance(self._root, torch.jit.ScriptModule):
             return
         self._pass = _Pass({id(place.module): place.name or "output" for place in modules}, tap)
-        if not any(getattr(entry[1], "pattern", None) == _GLOBAL_HOOK_WARNING for entry in warnings.filters):
-            warnings.filterwarnings("ignore", _GLOBAL_HOOK_WARNING)
-        # Compiled code does not look for hooks that came later, so ours only has to be gone when tracing starts.
-        torch._dynamo.callback_handler.register_start_callback(self._on_compile)
-        self._handle = nn.modules.module.register_module_forward_hook(torch.compiler.disable(self._pass.hook))
+        self._observer = Observer(self._pass.see)
 
     def disarm(self) -> None:
-        if self._pass is not None:
-            self._unhook()
-            finished, self._pass = self._pass, None
-            torch._dynamo.callback_handler.remove_start_callback(self._on_compile)
+        self._unhook()
+        finished, self._pass = self._pass, None
+        if finished is not None:
             finished.finish()
 
     def remark(self, offered: bool) -> str:
+        if self._scripted:
+            what = (
+                "No activations inside TorchScript modules" if offered else "No activations: the model is TorchScript"
+            )
+            return f"{what}, whose layers run no hooks."
         if self._compiled:
             what = "No activations inside compiled code" if offered else "No activations: the model is compiled"
             return f"{what}, and taking them would make torch compile it again."
         return "" if offered else "No activations: no layer was seen to run in training. Compiled code is not seen."
 
-    def _on_compile(self, *_: Any) -> None:
-        self._compiled = True
-        self._unhook()
-
     def _unhook(self) -> None:
-        if self._handle is not None:
-            self._handle.remove()
-            self._handle = None
+        observer, self._observer = self._observer, None
+        if observer is not None:
+            observer.leave()
+            self._compiled |= observer.gave_way
 
 
 def _is_compiled(module: Any) -> bool:
@@ -88,12 +77,12 @@ class _Pass:
         self._provisional: set[str] = set()
         self._last: tuple[str, Callable[[], Any], Shape, Callable[[Shape], Axes], str] | None = None
 
-    def hook(self, module: Any, inputs: Any, output: Any) -> None:
+    def see(self, module: Any, inputs: Any, output: Any) -> None:
         name, learning = self._names.get(id(module)), torch.is_grad_enabled()
-        # Not evaluation, nor a checkpoint's second run inside the backward pass, nor tracing or a functorch transform.
+        # Not evaluation, nor a checkpoint's second run inside the backward pass.
         if name is None or not (learning or module.training) or torch._C._current_graph_task_id() != -1:
             return
-        if torch.jit.is_tracing() or torch._C._are_functorch_transforms_active():
+        if _has_no_values(output):
             return
         if learning and name in self._provisional:  # that call may have been an evaluation in training mode
             self._provisional.remove(name)
@@ -143,4 +132,10 @@ class _Pass:
 
 
 def _is_dense(output: Any) -> bool:
-    return isinstance(output, torch.Tensor) and not output.is_nested and not output.is_meta
+    return isinstance(output, torch.Tensor) and not output.is_nested
+
+
+def _has_no_values(output: Any) -> bool:
+    """Of a dry run, which only works out shapes."""
+    tensors = parts(output, lambda each: isinstance(each, torch.Tensor))
+    return any(tensor.is_meta or isinstance(tensor, FakeTensor) for _, tensor in tensors)

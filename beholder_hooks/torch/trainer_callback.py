@@ -12,6 +12,7 @@ from beholder_hooks.core.training.engine import Engine
 from beholder_hooks.core.training.engine_holder import EngineHolder
 from beholder_hooks.torch.model import TorchModel
 from beholder_hooks.torch.scaling import Scaling
+from beholder_hooks.torch.tracing import is_tracing
 
 
 class BeholderTrainerCallback(TrainerCallback):
@@ -93,7 +94,7 @@ class _TrainerModel(TorchModel):
 
     def _on_gradient(self, parameter: Any) -> None:
         with self.engine.guard("follow the Trainer"):
-            if GradientState().sync_gradients:  # the last batch of an accumulation
+            if not is_tracing() and GradientState().sync_gradients:  # the last batch of an accumulation
                 # Queued from the queue, to come after DDP's own callback, which averages the gradients.
                 queue = torch.autograd.Variable._execution_engine.queue_callback
                 queue(lambda: queue(lambda: self.hand_over("")))

@@ -1,3 +1,5 @@
+import io
+
 import numpy as np
 import pytest
 import torch
@@ -66,6 +68,28 @@ def test_the_hook_exists_only_while_a_capture_needs_it(logdir):
             beholder.update()
     assert 9 <= sum(hooked) <= 12 and max(hooked) == 1
     assert not nn.modules.module._global_forward_hooks and not any(each._forward_hooks for each in model.modules())
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+@pytest.mark.parametrize("how", ["script", "trace", "load"])
+def test_a_torchscript_model_shows_its_weights_and_gradients_and_says_why_it_has_no_activations(logdir, how):
+    eager = convnet()
+    model = torch.jit.trace(eager, IMAGES[:4], check_trace=False) if how == "trace" else torch.jit.script(eager)
+    if how == "load":
+        model = torch.jit.load(io.BytesIO(model.save_to_buffer()))
+    assert not activations(logdir / "scripted", model, lambda: model(IMAGES[:4]).sum().backward())
+    eager.load_state_dict(model.state_dict())
+    for ours, theirs in zip(eager.parameters(), model.parameters(), strict=True):
+        ours.grad = theirs.grad
+    activations(logdir / "eager", eager, lambda: None)
+    shown, expected = (read_run(logdir / name).frame(0) for name in ("scripted", "eager"))
+    assert list(shown) == list(expected) and "gradients/conv.weight" in shown
+    for name, section in expected.items():
+        np.testing.assert_array_equal(shown[name].values, section.values)
+        assert shown[name].notes == section.notes
+    assert status(logdir / "scripted")["remarks"] == [
+        "No activations: the model is TorchScript, whose layers run no hooks."
+    ]
 
 
 def test_a_compiled_model_says_why_it_has_no_activations(logdir):

@@ -8,6 +8,7 @@ import torch
 from torch._dynamo.utils import counters
 
 from beholder_hooks import Beholder, read_run
+from tests.support.programs import python
 from tests.support.torch_jobs import bits, convnet, train
 from tests.support.watching import watched_closely
 
@@ -61,3 +62,60 @@ def test_a_compiled_model_compiles_as_it_would_without_us(logdir, order):
         watched = result(watch=True)
     assert watched == result(watch=False) and len(watched[0]) == 1
     assert "weights/body.conv.weight" in read_run(logdir).frame(0)
+
+
+@pytest.mark.parametrize("twist", ["a hook of the user's", "a reset", "a break in a loop"])
+def test_a_compiled_function_that_calls_the_model_compiles_as_it_would_without_us(logdir, twist):
+    def result(watch):
+        torch.compiler.reset()
+        counters.clear()
+        graphs, model = [], Net()
+        if twist == "a hook of the user's":
+            model.body.head.register_forward_hook(lambda module, inputs, output: 2 * output)
+
+        def forward(x):
+            for layer in model.body:
+                x = layer(x)
+                if twist == "a break in a loop":
+                    torch._dynamo.graph_break()
+            return x
+
+        def backend(graph, inputs):
+            graphs.append(graph.code)
+            return graph.forward
+
+        with Beholder(logdir, model if watch else None, strict=True) as beholder:
+            if twist == "a reset":
+                torch.compiler.reset()
+            compiled = torch.compile(forward, backend=backend, fullgraph=twist != "a break in a loop")
+            for loss in train(compiled, 20, torch.optim.SGD(model.parameters(), 0.1)):
+                beholder.update(loss=loss)
+        return graphs, dict(counters["frames"]), bits(model)
+
+    assert result(watch=True) == result(watch=False)
+    assert not torch._dynamo.callback_handler.start_callbacks
+
+
+def test_we_do_not_import_dynamo_and_still_keep_out_of_its_way_when_the_script_does(logdir):
+    python(
+        """
+        import sys, torch
+        from beholder_hooks import Beholder
+
+        graphs = []
+        model = torch.nn.Sequential(torch.nn.Linear(3, 3), torch.nn.Tanh())
+        with Beholder(sys.argv[1], model, strict=True) as beholder:
+            model(torch.ones(3)).sum().backward()
+            beholder.update()
+            assert "torch._dynamo" not in sys.modules
+            torch.export.export(model, (torch.ones(3),), strict=True)
+            model[0].register_forward_hook(lambda *_: None)  # compiled code now checks the global hooks
+            step = torch.compile(lambda x: model(x).sum(), backend=lambda graph, _: graphs.append(0) or graph.forward)
+            for _ in range(10):
+                step(torch.ones(3)).backward()
+                beholder.update()
+        assert len(graphs) == 1
+        assert not [finder for finder in sys.meta_path if "beholder" in type(finder).__module__]
+        """,
+        logdir,
+    )
