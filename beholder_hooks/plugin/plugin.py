@@ -43,6 +43,7 @@ class BeholderPlugin(base_plugin.TBPlugin):
     def get_plugin_apps(self) -> dict[str, Any]:
         return {
             **web.static_routes("beholder_hooks.plugin"),
+            **web.token_route(),
             "/state": web.route("GET", self._state),
             "/controls": web.route("POST", self._controls),
             "/lease": web.route("POST", self._lease),

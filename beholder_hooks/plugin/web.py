@@ -12,6 +12,7 @@ from werkzeug import Request, Response
 from werkzeug.exceptions import Forbidden, HTTPException, MethodNotAllowed
 
 from beholder_hooks.core.files.formats import StoreError
+from beholder_hooks.plugin import origins
 from beholder_hooks.plugin.fields import InputError, parse_json
 
 _TYPES = {"js": "text/javascript", "css": "text/css"}
@@ -50,20 +51,22 @@ def route(method: str, handler: Callable[[Request], Response], most_bytes: int =
 
 
 def body(request: Request) -> dict[str, Any]:
-    """A JSON object from our own page.
-
-    A page of another origin cannot send this content type without a preflight, which we never grant.
-    """
-    site, origin = request.headers.get("Sec-Fetch-Site"), request.headers.get("Origin")
-    if site is None and origin is not None:  # browsers send Sec-Fetch-Site only to HTTPS and localhost
-        hosts = (request.host, request.headers.get("X-Forwarded-Host"))
-        site = "same-origin" if origin.partition("://")[2] in hosts else "cross-site"
-    if request.mimetype != "application/json" or site not in (None, "same-origin"):
+    """A JSON object from our own page."""
+    if request.mimetype != "application/json" or not origins.is_own(request):
         raise Forbidden("this route takes application/json from TensorBoard's own origin")
     content = parse_json(request.get_data(), "the body")
     if not isinstance(content, dict):
         raise InputError("the body is not a JSON object")
     return content
+
+
+def token_route() -> dict[str, Any]:
+    def answer(request: Request) -> Response:
+        response = reply({"token": origins.token_for(request)})
+        response.headers["Cache-Control"] = "no-store"  # or a page of another origin might find it in a cache
+        return response
+
+    return {"/token": route("GET", answer)}
 
 
 def reply(content: Any, status: int = 200) -> Response:

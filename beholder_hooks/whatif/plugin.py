@@ -58,6 +58,7 @@ class WhatIfPlugin(base_plugin.TBPlugin):
         routes = {
             **web.static_routes("beholder_hooks.whatif"),
             **web.static_routes("beholder_hooks.plugin", "/shared"),
+            **web.token_route(),
             "/settings": web.route("GET", self._settings),
         }
         for name in ("examples", "labels", "predict") if self._service else ():

@@ -14,7 +14,16 @@ async function answer(request) {
 
 export const get = (route, query) => answer(fetch(url(route, query)));
 
-export function post(route, body, options = {}) {
-  const headers = { "Content-Type": "application/json" };
-  return answer(fetch(url(route), { method: "POST", headers, body: JSON.stringify(body), ...options }));
+// Behind a proxy that rewrites Host, the server knows its own page by a token that no other origin can fetch.
+let token = "";
+
+export async function post(route, body, options = {}) {
+  const send = () => {
+    const headers = { "Content-Type": "application/json", ...(token && { "X-Beholder-Token": token }) };
+    return fetch(url(route), { method: "POST", headers, body: JSON.stringify(body), ...options });
+  };
+  const [used, response] = [token, await send()];
+  if (response.status !== 403) return answer(response);
+  token = await get("token").then((reply) => reply.token, () => used);
+  return answer(token === used ? response : send());
 }
