@@ -71,12 +71,12 @@ class Tail:
 
     def is_stale(self) -> bool:
         """Whether a file that was read has gone or shrunk, so that reading must start again."""
-        sizes = {name: stamp.size for name, stamp in self.folder.files().items()}
+        sizes = {name: stamp.size for name, stamp in self.folder.stamps("", self._files.__contains__).items()}
         return any(sizes.get(name, -1) < file.size for name, file in self._files.items())
 
-    def advance(self, names: Iterable[str]) -> Iterator[tuple[str, int, Batch]]:
+    def advance(self, names: Collection[str]) -> Iterator[tuple[str, int, Batch]]:
         """Each new batch, with its file's name and the position of that file's start."""
-        sizes = self.folder.files()
+        sizes = self.folder.stamps("", set(names).__contains__)
         for name in names:
             file = self._files.setdefault(name, _File(len(self._files)))
             if file.damaged or name not in sizes or sizes[name].size == file.size:

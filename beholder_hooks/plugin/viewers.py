@@ -52,7 +52,7 @@ class Viewers:
         now = time.monotonic()
         when, before = self._swept.get(str(store), (now - _SWEEP_SECONDS, {}))
         if now - when >= _SWEEP_SECONDS:
-            files = store.files("viewers")
+            files = leases.stamps(store)
             for name, _ in files.items() & before.items():
                 store.remove(f"viewers/{name}")
             self._swept[str(store)] = now, files

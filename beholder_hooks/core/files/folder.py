@@ -1,19 +1,22 @@
 """A directory of files that are read whole and replaced atomically."""
 
 import os
+import shutil
 import stat
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from random import Random
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, TypeVar
 
-from beholder_hooks.core.files import intervals
+from beholder_hooks.core.files import intervals, nfs
 from beholder_hooks.core.files.formats import Pieces, StoreError
+from beholder_hooks.core.files.windows import when_not_in_use
 
+Result = TypeVar("Result")
 STORE = "plugins/beholder"
 _BINARY = getattr(os, "O_BINARY", 0)
 _names = Random()  # our own, so that the script's random numbers stay as they are
@@ -46,17 +49,24 @@ class Folder:
 
     def open(self, path: str) -> BinaryIO:
         # Non-blocking, or a named pipe in the place of a file would hang us.
-        descriptor = os.open(self._path(path), os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | _BINARY)
-        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        flags = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | _BINARY
+        descriptor = when_not_in_use(lambda: self._afresh(lambda full: os.open(full, flags), path))
+        try:
+            if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+                raise StoreError(f"{self.root / path} is not a regular file")
+        except (OSError, StoreError):
             os.close(descriptor)
-            raise StoreError(f"{self.root / path} is not a regular file")
+            raise
         return os.fdopen(descriptor, "rb")
 
     def read(self, path: str, most: int) -> bytes:
-        with self.open(path) as file:
-            size = os.fstat(file.fileno()).st_size
-            self._check_size(path, size, most)
-            return file.read(size)
+        def whole() -> bytes:
+            with self.open(path) as file:
+                size = os.fstat(file.fileno()).st_size
+                self._check_size(path, size, most)
+                return file.read(size)
+
+        return nfs.unless_replaced(whole)
 
     def write(self, path: str, data: bytes | Pieces) -> None:
         target = self._path(path)
@@ -69,7 +79,7 @@ class Folder:
             except FileNotFoundError:
                 os.makedirs(directory, exist_ok=True)
                 _write(beside, data)
-            os.replace(beside, target)
+            when_not_in_use(lambda: os.replace(beside, target))
         except OSError:
             with suppress(OSError):
                 os.unlink(beside)
@@ -80,15 +90,31 @@ class Folder:
 
     def remove(self, path: str) -> None:
         with suppress(FileNotFoundError):
-            os.unlink(self._path(path))
+            when_not_in_use(lambda: os.unlink(self._path(path)))
+
+    def remove_folder(self) -> None:
+        """With all that is in it. Links are removed, and not followed."""
+        with suppress(FileNotFoundError):
+            when_not_in_use(lambda: shutil.rmtree(self._path("").rstrip("/")))
 
     def stamp(self, path: str) -> Stamp | None:
+        """Up to date, even if another host wrote the file."""
+        full = self._path(path)
         try:
-            return _stamp(os.stat(self._path(path)))
+            return _stamp(nfs.unless_replaced(lambda: nfs.stat(full)) if self._shared else os.stat(full))
         except (FileNotFoundError, NotADirectoryError):
             return None
 
+    def stamps(self, path: str, wanted: Callable[[str], object]) -> dict[str, Stamp]:
+        """Of the wanted files in a folder, each as up to date as `stamp`."""
+        found = {name: stamp for name, stamp in self.files(path).items() if wanted(name)}
+        for name in found if self._shared else ():
+            with suppress(OSError, StoreError):  # whoever reads the file will hear of it
+                found[name] = self.stamp(f"{path}/{name}") or found[name]
+        return found
+
     def files(self, path: str = "") -> dict[str, Stamp]:
+        """The names are up to date. On NFS their stamps may be a minute old."""
         found = {}
         for entry in self._entries(path):
             with suppress(OSError):  # removed since it was listed
@@ -120,7 +146,9 @@ class Folder:
                     yield name
 
     def exists(self) -> bool:
-        return os.path.isdir(self._path(""))
+        with suppress(OSError):
+            return stat.S_ISDIR(self._afresh(os.stat, "").st_mode)
+        return False
 
     def why_unwritable(self) -> str | None:
         try:
@@ -135,11 +163,18 @@ class Folder:
         if size > most:
             raise StoreError(f"{self}/{path} is over the limit of {most:,} bytes")
 
+    def _afresh(self, action: Callable[[str], Result], path: str) -> Result:
+        return nfs.afresh(action, self._path(path)) if self._shared else action(self._path(path))
+
+    @property
+    def _shared(self) -> bool:
+        return nfs.may_be_shared(self.root)
+
     def _identity(self, path: str) -> str:
         return os.path.realpath(self._path(path))
 
     def _entries(self, path: str) -> Iterator[os.DirEntry[str]]:
-        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self._path(path)) as entries:
+        with suppress(FileNotFoundError, NotADirectoryError), self._afresh(os.scandir, path) as entries:
             yield from (entry for entry in entries if not entry.name.startswith("."))
 
     def _path(self, path: str) -> str:

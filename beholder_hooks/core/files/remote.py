@@ -83,8 +83,12 @@ class RemoteFolder(Folder):
             self._check_size(path, stamp.size, most)
             if (known := store.contents.get(key := (self._path(path), stamp))) is not None:
                 return known
-        with store.request(self._path(path)) as (system, full):
-            data = b"" if key and not key[1].size else system.cat_file(full, start=0, end=most + 1)
+        try:
+            with store.request(self._path(path)) as (system, full):
+                data = b"" if key and not key[1].size else system.cat_file(full, start=0, end=most + 1)
+        except FileNotFoundError:
+            store.listings.discard(posixpath.dirname(self._path(path)))  # it is out of date
+            raise
         self._check_size(path, len(data), most)
         if key and len(data) <= _MOST_CACHED_BYTES:
             store.contents.put(key, data)
@@ -107,6 +111,15 @@ class RemoteFolder(Folder):
         with suppress(FileNotFoundError):
             self._change(path, lambda system, full: system.rm_file(full))
 
+    def remove_folder(self) -> None:
+        # One by one: a driver's recursive delete would read `*` and `[` in the path as a pattern.
+        for name in self.folders():
+            (self / name).remove_folder()
+        for name in self.files():
+            self.remove(name)
+        with suppress(OSError):  # an object store has no directories
+            self._change("", lambda system, full: system.rmdir(full))
+
     def log(self, stem: str, header: bytes) -> Log:
         return _Objects(self, stem, header)
 
@@ -116,6 +129,9 @@ class RemoteFolder(Folder):
 
     def files(self, path: str = "") -> dict[str, Stamp]:
         return {name: stamp for name, stamp in self._listing(path).items() if stamp}
+
+    def stamps(self, path: str, wanted: Callable[[str], object]) -> dict[str, Stamp]:
+        return {name: stamp for name, stamp in self.files(path).items() if wanted(name)}
 
     def names(self, path: str = "") -> list[str]:
         return list(self._listing(path))

@@ -40,6 +40,10 @@ def path_of(viewer: str) -> str:
     return f"viewers/{viewer}.json"
 
 
+def stamps(store: Folder) -> dict[str, Stamp]:
+    return store.stamps("viewers", lambda name: True)
+
+
 def renew(store: Folder, viewer: str, counter: int, take: str, views: Iterable[View]) -> None:
     store.write(path_of(viewer), dump_json({"counter": counter, "take": take, "sections": list(views)}))
 
@@ -64,7 +68,7 @@ class Leases:
     def poll(self, now: float, take: str) -> tuple[View, ...]:
         """What is on the screens that show this take."""
         known, current = self._known, {}
-        for name, stamp in list(self._store.files("viewers").items())[:_MOST_LEASES]:
+        for name, stamp in list(stamps(self._store).items())[:_MOST_LEASES]:
             before = known and known.get(name)
             if before and before.stamp == stamp:
                 current[name] = before
