@@ -43,7 +43,12 @@ def dump(meta: Mapping[str, Any], arrays: Mapping[str, Sequence[np.ndarray]]) ->
 
 
 def parse(data: bytes, path: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """Unlike `np.load`, this never allocates more than the file holds, whatever its headers claim."""
+    meta, arrays = unpack(data, path)
+    return parse_json(meta, path), arrays
+
+
+def unpack(data: bytes, path: str) -> tuple[bytes, dict[str, np.ndarray]]:
+    """The description as text. Unlike `np.load`, this never allocates more than the file holds, whatever it claims."""
     with parsing(path), zipfile.ZipFile(io.BytesIO(data)) as archive:
         members = archive.infolist()
         if len(members) > _MOST_MEMBERS or sum(member.file_size for member in members) > len(data):
@@ -54,7 +59,7 @@ def parse(data: bytes, path: str) -> tuple[dict[str, Any], dict[str, np.ndarray]
         meta = arrays.pop("meta")
         if meta.nbytes > _MOST_META_BYTES:
             raise StoreError(f"{path} has a description over the limit of {_MOST_META_BYTES:,} bytes")
-        return parse_json(meta.tobytes(), path), arrays
+        return meta.tobytes(), arrays
 
 
 def _npy(parts: Sequence[np.ndarray]) -> Pieces:

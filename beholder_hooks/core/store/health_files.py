@@ -1,8 +1,8 @@
 """Health as `health/<first>-<last>.npz` chunks: one row of numbers for each tensor and step."""
 
 import re
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from math import prod
 
 import numpy as np
@@ -11,14 +11,18 @@ from beholder_hooks.core.data.census import Census
 from beholder_hooks.core.data.health import Health
 from beholder_hooks.core.data.layout import Shape
 from beholder_hooks.core.files import npz
+from beholder_hooks.core.files.cache import Cache
 from beholder_hooks.core.files.folder import Folder
-from beholder_hooks.core.files.formats import Pieces, parsing
+from beholder_hooks.core.files.formats import Pieces, parse_json, parsing
 
 COLUMNS = 15  # step, wall time, place in the table of tensors, first non-finite index, and the fields of Health
 _NAME = re.compile(r"(-?\d{1,19})-(-?\d{1,19})\.npz")
 
 Span = tuple[int, int]
 Described = tuple[str, str, Shape]  # name, dtype and shape
+
+# Chunk after chunk lists the same tensors, and for a large model that list takes longer to parse than the rows.
+_tables: Cache[dict[Described, int]] = Cache(4_000_000)
 
 
 @dataclass(frozen=True)
@@ -37,12 +41,19 @@ class Chunk:
     tensors: dict[Described, int] = field(default_factory=dict)
     parts: list[np.ndarray] = field(default_factory=list)  # of rows, in the order of their steps
     size: int = 0  # in rows
+    flags: list[np.ndarray] = field(default_factory=list)  # for each part, which of its rows are estimates
 
     @property
     def rows(self) -> np.ndarray:
         if len(self.parts) != 1:
             self.parts = [np.concatenate(self.parts)]
         return self.parts[0]
+
+    @property
+    def estimated(self) -> np.ndarray:
+        if len(self.flags) != 1:
+            self.flags = [np.concatenate(self.flags)]
+        return self.flags[0]
 
     @property
     def span(self) -> Span:
@@ -57,32 +68,48 @@ class Chunk:
             (census.step, wall_time, self._place((m.name, m.dtype, m.shape)), m.first_bad, *m.health.numbers)
             for m in census.measures.values()
         ]
-        self.parts.append(np.array(rows, np.float64))
-        self.size += len(rows)
+        self._append(np.array(rows, np.float64), np.array([m.health.estimated for m in census.measures.values()], bool))
 
     def absorb(self, other: "Chunk", steps: Collection[int]) -> None:
         """Appends those steps of another chunk."""
-        rows = other.rows[np.isin(other.rows[:, 0], list(steps))]
-        if len(rows):
+        chosen = np.isin(other.rows[:, 0], list(steps))
+        if len(rows := other.rows[chosen]):
             described = list(other.tensors)
             rows[:, 2] = [self._place(described[int(place)]) for place in rows[:, 2]]
-            self.parts.append(rows)
-            self.size += len(rows)
+            self._append(rows, other.estimated[chosen])
+
+    def before(self, step: int) -> "Chunk":
+        count = int(self.rows[:, 0].searchsorted(step))
+        return Chunk(dict(self.tensors), [self.rows[:count]], count, [self.estimated[:count]])
+
+    def at(self, step: int) -> slice:
+        """The rows of one step."""
+        steps = self.rows[:, 0]
+        return slice(int(steps.searchsorted(step)), int(steps.searchsorted(step, "right")))
 
     def pills(self, step: int, names: Collection[str] | None = None) -> dict[str, Pill]:
-        described, steps = list(self.tensors), self.rows[:, 0]
+        described, at = list(self.tensors), self.at(step)
+        rows, flags = self.rows[at], self.estimated[at]
+        if names is not None:
+            wanted = np.array([name in names for name, _, _ in described], bool)[rows[:, 2].astype(np.intp)]
+            rows, flags = rows[wanted], flags[wanted]
         found = {}
-        for _, wall_time, place, bad, *numbers in self.rows[
-            steps.searchsorted(step) : steps.searchsorted(step, "right")
-        ].tolist():
+        for (_, wall_time, place, bad, *numbers), estimated in zip(rows.tolist(), flags.tolist(), strict=True):
             name, dtype, shape = described[int(place)]
-            if names is None or name in names:
-                index = tuple(map(int, np.unravel_index(int(bad), shape))) if 0 <= bad < prod(shape) else None
-                found[name] = Pill(step, wall_time, name, dtype, shape, index, Health.from_numbers(numbers))
+            index = tuple(map(int, np.unravel_index(int(bad), shape))) if 0 <= bad < prod(shape) else None
+            health = Health.from_numbers(numbers)
+            health = replace(health, estimated=True) if estimated else health
+            found[name] = Pill(step, wall_time, name, dtype, shape, index, health)
         return found
 
     def dump(self) -> Pieces:
-        return npz.dump({"tensors": list(self.tensors)}, {"rows": [self.rows]})
+        flags = {"estimated": [self.estimated.view(np.uint8)]} if self.estimated.any() else {}
+        return npz.dump({"tensors": list(self.tensors)}, {"rows": [self.rows], **flags})
+
+    def _append(self, rows: np.ndarray, flags: np.ndarray) -> None:
+        self.parts.append(rows)
+        self.flags.append(flags)
+        self.size += len(rows)
 
     def _place(self, described: Described) -> int:
         return self.tensors.setdefault(described, len(self.tensors))
@@ -98,11 +125,16 @@ def spans(take: Folder) -> list[Span]:
 
 def read(take: Folder, span: Span) -> Chunk:
     path = f"{take}/{path_of(span)}"
-    meta, arrays = npz.parse(take.read(path_of(span), npz.MOST_BYTES), path)
+    meta, arrays = npz.unpack(take.read(path_of(span), npz.MOST_BYTES), path)
     with parsing(path):
-        described: Iterator[Described] = ((str(n), str(d), tuple(map(int, shape))) for n, d, shape in meta["tensors"])
-        tensors = {each: place for place, each in enumerate(described)}
+        tensors = dict(_tables.get(meta) or _tables.put(meta, _table(meta, path), len(meta)))
         rows = arrays["rows"].astype(np.float64, copy=False).reshape(-1, COLUMNS)
         if not np.isfinite(rows[:, :11]).all() or not 0 <= rows[:, 2].min() <= rows[:, 2].max() < len(tensors):
             raise ValueError("its rows do not match its table of tensors")
-        return Chunk(tensors, [rows], len(rows))
+        flags = arrays["estimated"].reshape(len(rows)) != 0 if "estimated" in arrays else np.zeros(len(rows), bool)
+        return Chunk(tensors, [rows], len(rows), [flags])
+
+
+def _table(meta: bytes, path: str) -> dict[Described, int]:
+    listed = parse_json(meta, path)["tensors"]
+    return {(str(name), str(dtype), tuple(map(int, shape))): at for at, (name, dtype, shape) in enumerate(listed)}
