@@ -2,6 +2,7 @@
 
 import argparse
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,12 +10,13 @@ from pathlib import Path
 from PIL import Image
 from tqdm import tqdm
 
+from beholder_hooks.cli.terminal import printable
 from beholder_hooks.core.data import controls
 from beholder_hooks.core.data.controls import Controls
 from beholder_hooks.core.data.options import Options
 from beholder_hooks.core.data.sources import SOURCES, source_of
 from beholder_hooks.core.render import encode, sheet
-from beholder_hooks.core.store.run import Run, open_run
+from beholder_hooks.core.store.run import Run, locate
 from beholder_hooks.core.store.timeline import Timeline
 
 _VIDEOS = (".webm", ".mp4", ".gif")
@@ -42,10 +44,13 @@ def run(arguments: argparse.Namespace) -> int:
         raise FileExistsError(f"{out} exists already; --force replaces it")
     if kind in (".webm", ".mp4") and not shutil.which("ffmpeg"):
         raise FileNotFoundError(f"{kind} needs FFmpeg, which is not installed; a .gif or PNGs do not")
+    timeline = Timeline(*locate(arguments.logdir, arguments.take))
+    if gap := timeline.past.damaged or timeline.past.deleted:
+        print(printable(f"beholder-hooks: {gap}"), file=sys.stderr)
     with tempfile.TemporaryDirectory() as scratch:
         spool = Path(scratch)
         steps: list[int] = []
-        for step, image in _sheets(open_run(arguments.logdir, arguments.take, Timeline), arguments):
+        for step, image in _sheets(Run(timeline), arguments):
             image.save(spool / f"{len(steps):06d}.png", compress_level=1)
             steps.append(step)
         pictures = sorted(spool.iterdir())

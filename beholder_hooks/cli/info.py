@@ -1,14 +1,17 @@
-"""List the runs and takes in a log directory, with their steps and size."""
+"""List the runs and takes in a log directory, with their steps, size and findings."""
 
 import argparse
+from collections import Counter
 
-from beholder_hooks.cli.terminal import printable
-from beholder_hooks.core.files.folder import STORE, Folder
+from beholder_hooks.cli.terminal import counted, megabytes, print_table
+from beholder_hooks.core.files.folder import STORE
 from beholder_hooks.core.files.formats import StoreError
 from beholder_hooks.core.files.logdir import open_logdir
-from beholder_hooks.core.store.paths import take_names
+from beholder_hooks.core.store import pruning
 from beholder_hooks.core.store.run import require_runs
 from beholder_hooks.core.store.take import Take
+
+_ROLES = {"resumed": "that a newest take resumed from", "old": "of earlier runs"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,24 +20,41 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     logdir = open_logdir(arguments.logdir, fenced=True)
-    rows = [("RUN", "TAKE", "STEPS", "KEYFRAMES", "SIZE", "STATE")]
+    rows: list[tuple[str, ...]] = [("RUN", "TAKE", "STEPS", "KEYFRAMES", "SIZE", "STATE", "FINDINGS", "ROLE")]
+    totals = {role: Counter[str]() for role in ("newest", *_ROLES)}
     for name in require_runs(logdir):
-        store = logdir / name / STORE
-        rows += [(printable(name), take, *_describe(Take(store, take))) for take in take_names(store)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+        known = pruning.statuses(store := logdir / name / STORE)
+        newest = list(known)[-1:]
+        resumed = pruning.continued_by(newest, known)
+        for take in known:
+            role = "newest" if take in newest else "resumed" if take in resumed else "old"
+            cells, size, findings = _describe(Take(store, take))
+            rows.append((name, take, *cells, role))
+            totals[role].update(takes=1, bytes=size, findings=findings)
+    print_table(rows)
+    older = [
+        f"{counted(total['takes'], 'take')} {phrase}: {megabytes(total['bytes'])}, "
+        f"{counted(total['findings'], 'finding')}."
+        for role, phrase in _ROLES.items()
+        if (total := totals[role])
+    ]
+    if older:
+        print("", *older, "`beholder-hooks prune --dry-run` says how much of that can be freed.", sep="\n")
     return 0
 
 
-def _describe(take: Take) -> tuple[str, str, str, str]:
+def _describe(take: Take) -> tuple[tuple[str, ...], int, int]:
+    """Its cells, its bytes and its number of findings."""
+    size = 0
     try:
-        status, steps = take.status(), take.steps()
-        span = f"{status.first_step} to {max([status.step, *steps[-1:]])}"
-        return span, str(len(steps)), f"{_bytes(take.folder) / 1e6:.2f} MB", "ended" if status.ended else "not ended"
+        size = sum(take.sizes().values())
+        status, steps, findings = take.status(), take.steps(), take.findings()
     except StoreError as error:
-        return "?", "?", "?", printable(str(error))
-
-
-def _bytes(take: Folder) -> int:
-    return sum(stamp.size for path in ("", *take.folders()) for stamp in take.files(path).values())
+        return ("?", "?", megabytes(size), str(error), "?"), size, 0
+    span = f"{status.first_step} to {max([status.step, *steps[-1:]])}"
+    kinds = ",".join(dict.fromkeys(finding.kind for finding in findings)) or "none"
+    return (
+        (span, str(len(steps)), megabytes(size), "ended" if status.ended else "not ended", kinds),
+        size,
+        len(findings),
+    )

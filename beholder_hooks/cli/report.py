@@ -2,12 +2,15 @@
 
 import argparse
 import json
+import sys
 import textwrap
 from dataclasses import asdict
 
-from beholder_hooks.cli.terminal import printable
+from beholder_hooks.cli.terminal import counted, printable
+from beholder_hooks.core.files.folder import STORE
 from beholder_hooks.core.files.logdir import open_logdir
-from beholder_hooks.core.store.run import require_runs, run_in
+from beholder_hooks.core.store.paths import take_names
+from beholder_hooks.core.store.run import current_runs, require_runs
 from beholder_hooks.core.store.timeline import Timeline
 
 
@@ -17,15 +20,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     logdir = open_logdir(arguments.logdir, fenced=True)
-    runs = {name: run_in(logdir / name, None, Timeline) for name in require_runs(logdir)}
+    stores = {name: logdir / name / STORE for name in current_runs(logdir, require_runs(logdir))}
+    runs = {name: Timeline(store, take_names(store)[-1]) for name, store in stores.items()}
+    for name, timeline in runs.items():
+        timeline.status()  # refuses a newer format
+        if gap := timeline.past.damaged or timeline.past.deleted:
+            print(printable(f"beholder-hooks: in run {name}, {gap}"), file=sys.stderr)
     found = [(name, finding) for name, run in runs.items() for finding in run.findings()]
+    # A run that could not be read in full must not pass as healthy.
+    status = 1 if found else 2 if any(run.past.damaged for run in runs.values()) else 0
     if arguments.json:
         print(json.dumps([{"run": name, **asdict(finding)} for name, finding in found], indent=2))
-        return int(bool(found))
+        return status
     for name, finding in found:
         steps = f"steps {finding.first_step} to {finding.last_step}"
         print(printable(f"{finding.kind} in {finding.tensor} (run {name}, {steps})"))
         print(textwrap.fill(printable(finding.message), 100, initial_indent="  ", subsequent_indent="  "))
-    if not found:
-        print(f"No findings in {len(runs)} run{'s' * (len(runs) > 1)}.")
-    return int(bool(found))
+    if not status:
+        print(f"No findings in {counted(len(runs), 'run')}.")
+    return status

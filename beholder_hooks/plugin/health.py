@@ -4,10 +4,8 @@ from collections.abc import Collection, Sequence
 from typing import Any, TypeVar
 
 from beholder_hooks.core.data.sources import source_of
-from beholder_hooks.core.files.folder import STORE, Folder
 from beholder_hooks.core.store import health_files
 from beholder_hooks.core.store.health_files import Pill, Span
-from beholder_hooks.core.store.paths import take_names
 from beholder_hooks.core.store.take import Take
 from beholder_hooks.core.store.timeline import Timeline
 from beholder_hooks.plugin.fields import Fields, parse_json
@@ -76,17 +74,17 @@ def node_names(form: Fields) -> list[str]:
     return names
 
 
-def health_pills(run: Folder, names: list[str], step: int | None) -> dict[str, list[dict[str, Any]]] | None:
+def health_pills(take: Timeline, names: list[str], step: int | None) -> dict[str, list[dict[str, Any]]] | None:
     """None if the run has no health data."""
-    takes = [Timeline(run / STORE, name) for name in take_names(run / STORE)[-1:]]
-    if not any(health_files.spans(take.folder) for take in takes):
+    if not health_files.spans(take.folder) and not take.past.spans:
         return None
     wanted = set(names)
     reply: dict[str, list[dict[str, Any]]] = {}
-    for pills in sample(takes[0], wanted).values() if step is None else [takes[0].pills(step, wanted)]:
+    for pills in sample(take, wanted).values() if step is None else [take.pills(step, wanted)]:
         for name, pill in pills.items():
             # DebugNumericSummary: initialized, the fields of Health, the dtype, the rank and the shape.
             value = [1, *pill.health.numbers, _DTYPES.get(pill.dtype, 0), len(pill.shape), *pill.shape]
             event = {"wall_time": pill.wall_time, "step": pill.step, "node_name": name, "output_slot": 0}
+            event |= {"estimated": True} if pill.health.estimated else {}
             reply.setdefault(name, []).append({**event, "value": [float(number) for number in value]})
     return reply

@@ -17,20 +17,23 @@ from beholder_hooks.core.store import config
 from beholder_hooks.core.store.health_files import Pill
 from beholder_hooks.core.store.paths import take_names
 from beholder_hooks.core.store.take import Take
-from beholder_hooks.core.store.timeline import Timeline
-from beholder_hooks.plugin import health, recordings
+from beholder_hooks.plugin import health
 from beholder_hooks.plugin.frame_cache import FrameCache
 from beholder_hooks.plugin.liveness import Liveness
+from beholder_hooks.plugin.recordings import Recordings
 from beholder_hooks.plugin.runs import Runs
+from beholder_hooks.plugin.timelines import Timelines
 
 Item = TypeVar("Item")
 _LOOK = ("source", "colormap", "scaling")
 
 
 class Overview:
-    def __init__(self, runs: Runs, frames: FrameCache) -> None:
+    def __init__(self, runs: Runs, timelines: Timelines, frames: FrameCache) -> None:
         self._runs = runs
+        self._timelines = timelines
         self._frames = frames
+        self._recordings = Recordings()
         self._liveness = Liveness()
         self._last_controls: dict[str, Controls] = {}
 
@@ -41,14 +44,15 @@ class Overview:
         """
         runs = self._runs.names()
         if not runs:
-            return {"runs": []}
-        run = run if run in runs else runs[0]
+            return {"runs": []} | ({"problems": self._runs.problems} if self._runs.problems else {})
+        run = run if run in runs else self._runs.default
         store = self._runs.store(run)
         takes = take_names(store)
         if not takes:
             return {"runs": []}
-        take = Timeline(store, take_name if take_name in takes else takes[-1])
+        take = self._timelines.open(store, take_name if take_name in takes else takes[-1])
         shared, problems = self._controls(store)
+        problems += [*self._runs.problems, *filter(None, [take.past.damaged, take.past.deleted])]
         settings = replace(shared, **controls.parse({key: look[key] for key in _LOOK if key in look})[0])
         described: dict[str, Any] = {
             "runs": runs,
@@ -60,7 +64,7 @@ class Overview:
             "palettes": _palettes(settings),
         }
         try:
-            described |= self._take(take, step, settings, problems) | {"recordings": recordings.listing(store)}
+            described |= self._take(take, step, settings, problems) | {"recordings": self._recordings.listing(store)}
             described["shared"] = asdict(shared) | {"source": shared.source_among(described["sources"])}
         except StoreError as error:
             problems.append(str(error))

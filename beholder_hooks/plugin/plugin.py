@@ -9,6 +9,7 @@ from werkzeug.exceptions import NotFound
 from beholder_hooks.core.data import controls
 from beholder_hooks.core.files.folder import Folder
 from beholder_hooks.core.store import config
+from beholder_hooks.core.store.run import takes_in
 from beholder_hooks.core.store.take import Take
 from beholder_hooks.plugin import distribution, health, recordings, web
 from beholder_hooks.plugin.event_logs import EventLogs
@@ -16,8 +17,9 @@ from beholder_hooks.plugin.fields import Fields, InputError
 from beholder_hooks.plugin.frame_cache import FrameCache
 from beholder_hooks.plugin.overview import Overview
 from beholder_hooks.plugin.pictures import Pictures
-from beholder_hooks.plugin.runs import Runs, take_of
+from beholder_hooks.plugin.runs import Runs, take_name
 from beholder_hooks.plugin.screen import Screen
+from beholder_hooks.plugin.timelines import Timelines
 from beholder_hooks.plugin.viewers import Viewers
 
 
@@ -30,7 +32,8 @@ class BeholderPlugin(base_plugin.TBPlugin):
         self._pictures = Pictures()
         self._events = EventLogs()
         self._viewers = Viewers()
-        self._overview = Overview(self._runs, frames)
+        self._timelines = Timelines()
+        self._overview = Overview(self._runs, self._timelines, frames)
         self._screen = Screen(frames, self._pictures)
 
     def is_active(self) -> bool:
@@ -86,7 +89,9 @@ class BeholderPlugin(base_plugin.TBPlugin):
         form = Fields(request.form)
         names, step = health.node_names(form), form.integer("step") if form.has("step") else None
         run = self._runs.folder(form.text("run", "."))
-        old, ours = self._events.debugger_pills(run, dict.fromkeys(names), step), health.health_pills(run, names, step)
+        old, ours = self._events.debugger_pills(run, dict.fromkeys(names), step), None
+        if takes := takes_in(run):
+            ours = health.health_pills(self._timelines.open(takes[max(takes)], max(takes)), names, step)
         if old is None and ours is None:
             raise NotFound("this run has no health data")
         return web.reply({**(old or {}), **(ours or {})})
@@ -95,7 +100,7 @@ class BeholderPlugin(base_plugin.TBPlugin):
         query = Fields(request.args)
         if not 0 <= (smoothing := query.number("smoothing", 0.6)) < 1:
             raise query.refusal("smoothing", "a number from 0 up to, but not including, 1")
-        run, tag = self._runs.folder(query.text("run")), request.args.get("tag")
+        run, tag = self._runs.output_dir(query.text("run")), request.args.get("tag")
         return web.reply(self._events.scalars(run, self._take(query), tag, smoothing))
 
     def _health_map(self, request: Request) -> Response:
@@ -115,4 +120,4 @@ class BeholderPlugin(base_plugin.TBPlugin):
         return self._runs.store(fields.text("run"))
 
     def _take(self, fields: Fields) -> Take:
-        return take_of(self._store(fields), fields.text("take"))
+        return self._timelines.open(self._store(fields), take_name(fields))

@@ -10,21 +10,32 @@ from werkzeug.exceptions import NotFound
 from werkzeug.wsgi import wrap_file
 
 from beholder_hooks.core.files import npz
+from beholder_hooks.core.files.cache import Cache
 from beholder_hooks.core.files.folder import Folder
 from beholder_hooks.core.store.paths import RECORDINGS
 from beholder_hooks.plugin.web import HEADERS
 
 _NAME = re.compile(r"[\w-]{1,100}(\.webm)?", re.ASCII)
+_MAY_GROW = 50  # of the newest folders of PNGs; older ones are counted once
 
 
-def listing(store: Folder) -> list[dict[str, Any]]:
-    """Newest first."""
-    videos = [{"name": name, "bytes": stamp.size} for name, stamp in store.files(RECORDINGS).items()]
-    spools = [
-        {"name": name, "frames": len(store.names(f"{RECORDINGS}/{name}"))} for name in store.folders(RECORDINGS)[-50:]
-    ]
-    known = (each for each in (*videos, *spools) if _NAME.fullmatch(str(each["name"])))
-    return sorted(known, key=lambda each: str(each["name"]), reverse=True)
+class Recordings:
+    def __init__(self) -> None:
+        self._counts: Cache[int] = Cache(10_000)
+
+    def listing(self, store: Folder) -> list[dict[str, Any]]:
+        """Newest first."""
+        videos = [{"name": name, "bytes": stamp.size} for name, stamp in store.files(RECORDINGS).items()]
+        spools = [
+            {"name": name, "frames": self._count(store / f"{RECORDINGS}/{name}", at < _MAY_GROW)}
+            for at, name in enumerate(reversed(store.folders(RECORDINGS)))
+        ]
+        known = (each for each in (*videos, *spools) if _NAME.fullmatch(str(each["name"])))
+        return sorted(known, key=lambda each: str(each["name"]), reverse=True)
+
+    def _count(self, spool: Folder, may_grow: bool) -> int:
+        known = None if may_grow else self._counts.get(str(spool))
+        return self._counts.put(str(spool), len(spool.names())) if known is None else known
 
 
 def download(request: Request, store: Folder, name: str) -> Response:

@@ -3,6 +3,7 @@
 import os
 import re
 import time
+from itertools import islice
 
 from werkzeug.exceptions import NotFound, ServiceUnavailable
 
@@ -10,10 +11,10 @@ from beholder_hooks.core.files.folder import STORE, Folder
 from beholder_hooks.core.files.formats import StoreError
 from beholder_hooks.core.files.logdir import open_logdir
 from beholder_hooks.core.store.paths import TAKE_NAME
-from beholder_hooks.core.store.run import find_runs
-from beholder_hooks.core.store.take import Take
-from beholder_hooks.core.store.timeline import Timeline
-from beholder_hooks.plugin.fields import InputError
+from beholder_hooks.core.store.run import current_runs, find_runs, output_dir_of
+from beholder_hooks.plugin.fields import Fields, InputError
+
+_MOST_FOLDERS = 20_000
 
 
 class Runs:
@@ -22,13 +23,15 @@ class Runs:
         self._opened: list[tuple[str, Folder]] | None = None
         self._names: list[str] = []
         self._search_at = 0.0
+        self.default = ""  # the run that a tab opens on
+        self.problems: list[str] = []
 
     def names(self) -> list[str]:
         """The runs that have Beholder data. A search that takes long is repeated rarely."""
         started = time.monotonic()
         if started >= self._search_at:
             roots = self._roots()
-            self._names = [f"{label}/{run}" if label else run for label, root in roots for run in find_runs(root)]
+            self._search(roots)
             pause = max((root.intervals.search for _, root in roots), default=1)
             self._search_at = time.monotonic() + pause + 20 * (time.monotonic() - started)
         return self._names
@@ -48,6 +51,24 @@ class Runs:
 
     def store(self, run: str) -> Folder:
         return self.folder(run) / STORE
+
+    def output_dir(self, run: str) -> Folder:
+        """The folder whose event files are the run's: for `out/_beholder`, that is `out`."""
+        return self.folder(output_dir_of(run))
+
+    def _search(self, roots: list[tuple[str, Folder]]) -> None:
+        names, current, problems = [], [], []
+        for label, root in roots:
+            folders = root.walk()
+            runs, prefix = find_runs(root, islice(folders, _MOST_FOLDERS)), f"{label}/" if label else ""
+            names += [prefix + run for run in runs]
+            current += [prefix + run for run in current_runs(root, runs)]
+            if next(folders, None):
+                problems.append(
+                    f"Only the first {_MOST_FOLDERS:,} folders of {root} were searched for runs. "
+                    "If yours is missing, give TensorBoard a --logdir that is closer to it."
+                )
+        self.default, self.problems, self._names = next(iter(current), ""), problems, names
 
     def _roots(self) -> list[tuple[str, Folder]]:
         # Not in the constructor: a bad directory must not stop TensorBoard from starting.
@@ -78,7 +99,7 @@ def _split(part: str) -> tuple[str, str]:
     return (label, path) if is_label else ("", part)
 
 
-def take_of(store: Folder, name: str) -> Take:
-    if not TAKE_NAME.fullmatch(name):
-        raise InputError(f"take={name!r:.100} is not the name of a take")
-    return Timeline(store, name)
+def take_name(fields: Fields) -> str:
+    if not TAKE_NAME.fullmatch(name := fields.text("take")):
+        raise fields.refusal("take", "the name of a take")
+    return name

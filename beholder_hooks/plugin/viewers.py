@@ -8,8 +8,9 @@ from beholder_hooks.core.data.demand import View
 from beholder_hooks.core.files.cache import Cache
 from beholder_hooks.core.files.folder import Folder, Stamp
 from beholder_hooks.core.store import leases
+from beholder_hooks.core.store.take import Take
 from beholder_hooks.plugin.fields import Fields, InputError
-from beholder_hooks.plugin.runs import take_of
+from beholder_hooks.plugin.runs import take_name
 
 _SWEEP_SECONDS = 60.0
 _MOST_VIEWERS = 256
@@ -35,13 +36,13 @@ class Viewers:
         viewer, views = request.text("viewer"), views_of(request)
         if not leases.VIEWER.fullmatch(viewer):
             raise request.refusal("viewer", "1 to 32 lower-case letters and digits")
-        take = request.text("take") if views else ""
+        take = take_name(request) if views else ""
         wanted, now = (str(store), take, views), time.monotonic()
         before, when = self._written.get(viewer) or (None, now)
         if wanted == before and now - when < store.intervals.renew:
             return
         self._written.put(viewer, (wanted, now))
-        if views and take_of(store, take).folder.exists():
+        if views and Take(store, take).folder.exists():
             leases.renew(store, viewer, next(self._counter), take, views)
         else:
             store.remove(leases.path_of(viewer))

@@ -64,7 +64,7 @@ def test_info_lists_runs_takes_steps_and_size(finished, logdir):
     (take,) = takes(logdir)
     size = sum(path.stat().st_size for path in take.rglob("*") if path.is_file())
     listed = subprocess.check_output([command, "info", logdir.parent], text=True).splitlines()[1].split()
-    assert listed == ["logs", take.name, "0", "to", "9", "6", f"{size / 1e6:.2f}", "MB", "ended"]
+    assert listed == ["logs", take.name, "0", "to", "9", "6", f"{size / 1e6:.2f}", "MB", "ended", "none", "newest"]
 
 
 def test_a_frame_displays_as_a_picture_in_a_notebook(finished):

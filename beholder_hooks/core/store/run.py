@@ -1,8 +1,8 @@
 """Finds the runs in a log directory, and reads one."""
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
-from itertools import islice
 
 from beholder_hooks.core.data.finding import Finding
 from beholder_hooks.core.data.health import Health
@@ -10,10 +10,8 @@ from beholder_hooks.core.files.folder import STORE, Folder
 from beholder_hooks.core.files.formats import StoreError
 from beholder_hooks.core.files.logdir import open_logdir
 from beholder_hooks.core.render.frame import Frame
-from beholder_hooks.core.store.paths import take_names
+from beholder_hooks.core.store.paths import UNPUBLISHED, take_names
 from beholder_hooks.core.store.take import Take
-
-_MOST_FOLDERS = 20_000
 
 
 class Run:
@@ -60,10 +58,13 @@ def _missing(step: int, what: str, steps: list[int]) -> KeyError:
     return KeyError(f"step {step} has no {what}; the nearest that do are {nearest}")
 
 
-def find_runs(logdir: Folder) -> list[str]:
-    """The directories at or below `logdir` that hold a take, named as TensorBoard names runs."""
+def find_runs(logdir: Folder, folders: Iterable[str] | None = None) -> list[str]:
+    """The directories at or below `logdir` that hold a take, named as TensorBoard names runs.
+
+    Only `folders` are searched, if given.
+    """
     found = []
-    for name in islice(logdir.walk(), _MOST_FOLDERS):
+    for name in logdir.walk() if folders is None else folders:
         run, _, last = name.rpartition("/")
         with suppress(PermissionError, StoreError):
             if last == "plugins" and take_names(logdir / (run or ".") / STORE):
@@ -83,24 +84,42 @@ def read_run(logdir: str | os.PathLike[str]) -> Run:
     >>> run = read_run("logs")
     >>> run.frame(run.steps[-1])["weights/conv1.weight"].values
     """
-    return open_run(logdir, None)
+    return Run(Take(*locate(logdir, None)))
 
 
-def open_run(logdir: str | os.PathLike[str], take: str | None, kind: type[Take] = Take) -> Run:
-    """If the only run lies further down, as under Lightning's `version_0`, that one is meant."""
+def locate(logdir: str | os.PathLike[str], take: str | None) -> tuple[Folder, str]:
+    """The store and name of a take, by default the newest.
+
+    If the only run lies further down, as under Lightning's `version_0`, that one is meant.
+    """
     folder = open_logdir(logdir, fenced=True)
-    if not take_names(folder / STORE):
-        runs = require_runs(folder)
+    if not (takes := takes_in(folder)):
+        runs = list(dict.fromkeys(map(output_dir_of, require_runs(folder))))
         if len(runs) > 1:
-            raise FileNotFoundError(
-                f"{folder} is not a run itself; name one of the runs below it: {', '.join(runs[:10])}"
-            )
-        folder /= runs[0]
-    return run_in(folder, take, kind)
+            names = ", ".join(runs[:10]) + f" and {len(runs) - 10} more" * (len(runs) > 10)
+            raise FileNotFoundError(f"{folder} is not a run itself; name one of the runs below it: {names}")
+        takes = takes_in(folder := folder / runs[0])
+    if take is not None and take not in takes:
+        raise FileNotFoundError(f"{folder} has no take {take!r}; its newest are {', '.join(list(takes)[-5:])}")
+    take = take or max(takes)
+    return takes[take], take
 
 
-def run_in(folder: Folder, take: str | None, kind: type[Take] = Take) -> Run:
-    names = take_names(folder / STORE)
-    if take is not None and take not in names:
-        raise FileNotFoundError(f"{folder} has no take {take!r}; its newest are {', '.join(names[-5:])}")
-    return Run(kind(folder / STORE, take or names[-1]))
+def takes_in(run: Folder) -> dict[str, Folder]:
+    """Each take with its store, oldest first. A Hugging Face `output_dir` has its store one level down, or has both."""
+    stores = (run / STORE, run / UNPUBLISHED / STORE)
+    found = {name: store for store in stores for name in take_names(store)}
+    return dict(sorted(found.items()))
+
+
+def output_dir_of(run: str) -> str:
+    """The name that the user knows a run by: `out` for `out/_beholder`."""
+    above, _, last = run.rpartition("/")
+    return (above or ".") if last == UNPUBLISHED else run
+
+
+def current_runs(logdir: Folder, runs: list[str]) -> list[str]:
+    """Of a run and the `_beholder` in it, only the one with the newer take."""
+    pairs = [(output_dir_of(run), run) for run in runs if output_dir_of(run) != run and output_dir_of(run) in runs]
+    older = {min(pair, key=lambda run: take_names(logdir / run / STORE)[-1:]) for pair in pairs}
+    return [run for run in runs if run not in older]

@@ -1,8 +1,9 @@
-"""A resumed run's takes, read as one."""
+"""A resumed run's takes, read as one. Steps that a resume did again are the later take's."""
 
+from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Callable
-from contextlib import suppress
-from math import inf
+from functools import cached_property, partial
 
 from beholder_hooks.core.data.finding import Finding
 from beholder_hooks.core.files.folder import Folder
@@ -10,45 +11,92 @@ from beholder_hooks.core.files.formats import StoreError
 from beholder_hooks.core.store import health_files
 from beholder_hooks.core.store.health_files import Chunk, Span
 from beholder_hooks.core.store.paths import TAKE_NAME
+from beholder_hooks.core.store.status import Status
 from beholder_hooks.core.store.take import Take
 
-_MOST_TAKES = 200
+
+def predecessor(name: str, status: Status) -> str | None:
+    """The take that this one continues. It must be an older one, so that no chain is a circle."""
+    return status.continues if TAKE_NAME.fullmatch(status.continues) and status.continues < name else None
+
+
+class Past:
+    """The takes that one take continues, however many. Each thing about them is read once."""
+
+    def __init__(self, store: Folder, name: str, status: Status) -> None:
+        self.takes: list[Take] = []  # oldest first
+        self.ends: list[int] = []  # for each of them, the step from which later takes count instead
+        self.deleted: str | None = None  # says where the chain breaks off, if a take is gone
+        self.damaged: str | None = None  # and if one cannot be read
+        end = status.first_step
+        while earlier := predecessor(name, status):
+            take, end = Take(store, earlier), min(end, status.first_step)
+            self.takes.append(take)
+            self.ends.append(end)
+            try:
+                name, status = earlier, Status.read(take.folder)
+            except FileNotFoundError:
+                self.deleted = f"the run continues take {earlier}, which has been deleted; earlier steps are unknown"
+                break
+            except StoreError as error:
+                self.damaged = f"{error}, so the takes before it are left out"
+                break
+        self.takes.reverse()
+        self.ends.reverse()
+
+    @cached_property
+    def steps(self) -> list[int]:
+        return [step for take, end in zip(self.takes, self.ends, strict=True) for step in take.steps() if step < end]
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        parts = zip(self.takes, self.ends, strict=True)
+        return [finding for take, end in parts for finding in take.findings() if finding.last_step < end]
+
+    @cached_property
+    def spans(self) -> dict[Span, int]:
+        """Each health chunk, with the place of its take."""
+        parts = enumerate(zip(self.takes, self.ends, strict=True))
+        return {span: at for at, (take, end) in parts for span in health_files.spans(take.folder) if span[0] < end}
 
 
 class Timeline(Take):
-    """A take, and before its first step the takes that it continues. What a resume did again is the later take's."""
+    """A take, which may still be running, and before its first step its `past`."""
 
-    def __init__(self, store: Folder, name: str) -> None:
+    def __init__(self, store: Folder, name: str, read_past: Callable[[Folder, str, Status], Past] = Past) -> None:
         super().__init__(store, name)
-        self._parts: list[tuple[Take, float]] = [(Take(store, name), inf)]  # newest first, each up to a step
-        with suppress(StoreError):
-            while len(self._parts) < _MOST_TAKES:
-                later = self._parts[-1][0]
-                status = later.status()
-                if not TAKE_NAME.fullmatch(status.continues) or status.continues >= later.name:
-                    break
-                self._parts.append((Take(store, status.continues), status.first_step))
+        try:
+            status = self.status()
+        except StoreError:  # whoever asks for the status will hear of it
+            status = Status()
+        self.past = read_past(store, name, status)
 
     def holder(self, step: int) -> Take:
-        return next(take for take, until in reversed(self._parts) if step < until)
+        at = bisect_right(self.past.ends, step)
+        return self.past.takes[at] if at < len(self.past.takes) else self
 
     def steps(self) -> list[int]:
-        return [step for take, until in reversed(self._parts) for step in take.steps() if step < until]
+        return self.past.steps + super().steps()
 
     def findings(self) -> list[Finding]:
-        return [each for take, until in reversed(self._parts) for each in take.findings() if each.last_step < until]
+        return self.past.findings + super().findings()
 
     def chunks(self, choose: Callable[[list[Span]], list[Span]]) -> list[Chunk]:
-        if len(self._parts) == 1:
+        past = self.past
+        if not past.takes:
             return super().chunks(choose)
-        spans = [
-            span for take, until in reversed(self._parts) for span in health_files.spans(take.folder) if span[0] < until
+        # By first step: the chunk that a live trainer is filling changes its last.
+        firsts: defaultdict[int, set[int]] = defaultdict(set)
+        for span in choose([*past.spans, *health_files.spans(self.folder)]):
+            firsts[past.spans.get(span, len(past.takes))].add(span[0])
+        own = firsts.pop(len(past.takes), set())
+        earlier = [
+            chunk.before(past.ends[at])
+            for at in sorted(firsts)
+            for chunk in past.takes[at].chunks(partial(_starting_at, firsts[at]))
         ]
-        chosen, found = choose(spans), []
-        for take, until in reversed(self._parts):
-            # By first step: the chunk that a live trainer is filling changes its last.
-            firsts = {span[0] for span in chosen if self.holder(span[0]) is take}
-            for chunk in take.chunks(lambda own, firsts=firsts: [span for span in own if span[0] in firsts]):  # type: ignore[misc]
-                found.append(Chunk())
-                found[-1].absorb(chunk, [step for step in chunk.steps if step < until])
-        return found
+        return [chunk for chunk in earlier if chunk.size] + super().chunks(partial(_starting_at, own))
+
+
+def _starting_at(firsts: set[int], spans: list[Span]) -> list[Span]:
+    return [span for span in spans if span[0] in firsts]
