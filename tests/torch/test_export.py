@@ -2,7 +2,6 @@
 
 import copy
 import io
-import sys
 
 import numpy as np
 import pytest
@@ -91,12 +90,16 @@ RECORDERS = {
 
 @pytest.fixture(autouse=True)
 def nothing_compiled():
-    if "torch._dynamo" in sys.modules:
-        torch.compiler.reset()
+    """Before torch 2.13, we take no activations in a process that has compiled anything."""
+    torch.compiler.reset()
+    yield
+    torch.compiler.reset()
 
 
 @pytest.mark.parametrize("recorder", RECORDERS)
 def test_the_program_is_the_same_with_us_and_the_next_picture_is_of_real_values(logdir, recorder):
+    if torch.__version__ < "2.13" and ("strict" in recorder or recorder == "onnx"):
+        pytest.skip("this torch exports by compiling")
     model = Net()
     programs = [RECORDERS[recorder](model)]
     with Beholder(logdir, model, strict=True) as beholder:
