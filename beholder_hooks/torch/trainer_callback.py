@@ -13,6 +13,7 @@ from beholder_hooks.core.training.engine_holder import EngineHolder
 from beholder_hooks.torch.model import TorchModel
 from beholder_hooks.torch.scaling import Scaling
 from beholder_hooks.torch.tracing import is_tracing
+from beholder_hooks.torch.trainer_loss import StepLoss, calling_trainer
 
 
 class BeholderTrainerCallback(TrainerCallback):
@@ -37,6 +38,8 @@ class BeholderTrainerCallback(TrainerCallback):
         with self._holder.guard("start"):
             adapter = _TrainerModel(model, Scaling(getattr(optimizer, "scaler", None)))
             adapter.engine = self._holder.start(self._logdir or args.output_dir, adapter, args.process_index)
+            if (trainer := calling_trainer(state)) is not None:
+                adapter.loss = StepLoss(trainer, adapter.engine.guard)
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         engine = self._holder.engine
@@ -52,13 +55,9 @@ class BeholderTrainerCallback(TrainerCallback):
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         engine = self._holder.engine
-        if engine is not None:
-            engine.step(state.global_step)
+        if engine is not None and isinstance(engine.adapter, _TrainerModel):
+            engine.step(state.global_step, loss=engine.adapter.loss and engine.adapter.loss.take())
             control.should_training_stop |= engine.should_stop
-
-    def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **_: Any) -> None:
-        if self._holder.engine is not None and logs:
-            self._holder.engine.note_loss(state.global_step, logs.get("loss"))
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._holder.stop()
@@ -71,6 +70,7 @@ class _TrainerModel(TorchModel):
 
     def __init__(self, root: Any, scaling: Scaling) -> None:
         super().__init__(root, scaling)
+        self.loss: StepLoss | None = None
         self._step: int | None = None  # whose gradients are awaited
         self._hooked: Any = None
         self._hook: Any = None
@@ -90,6 +90,8 @@ class _TrainerModel(TorchModel):
 
     def release(self) -> None:
         super().release()
+        if self.loss is not None:
+            self.loss.release()
         self._unhook()
 
     def _on_gradient(self, parameter: Any) -> None:

@@ -1,0 +1,51 @@
+"""Listens to a method of one object, for what a trainer tells no callback."""
+
+from collections.abc import Callable
+from functools import update_wrapper
+from typing import Any
+
+_NONE = object()
+
+
+class Interception:
+    """Stands in for `owner.name` until `remove()`. Arguments, results and exceptions pass through unchanged.
+
+    `before` and `after` must not raise. A pickle or a deep copy of the owner gets the method without us.
+    """
+
+    def __init__(
+        self,
+        owner: Any,
+        name: str,
+        *,
+        before: Callable[[], None] | None = None,
+        after: Callable[[Any], None] | None = None,
+    ) -> None:
+        self._owner, self._name, self._before, self._after = owner, name, before, after
+        self._method, self._shadowed = getattr(owner, name), vars(owner).get(name, _NONE)
+        update_wrapper(self, self._method, updated=())
+        vars(owner)[name] = self
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        if self._before is not None:
+            self._before()
+        result = self._method(*arguments, **keywords)
+        if self._after is not None:
+            self._after(result)
+        return result
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _itself, (self._method,)
+
+    def remove(self) -> None:
+        """If the method has been wrapped again since, we stay in that chain and do nothing."""
+        self._before = self._after = None
+        attributes = vars(self._owner)
+        if attributes.get(self._name) is self:
+            del attributes[self._name]
+            if self._shadowed is not _NONE:
+                attributes[self._name] = self._shadowed
+
+
+def _itself(method: Any) -> Any:
+    return method

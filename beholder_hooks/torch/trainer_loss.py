@@ -1,0 +1,49 @@
+"""The loss of each of a Hugging Face Trainer's steps.
+
+Callbacks are told only of the logged loss, which is an average over several steps from which NaNs have been removed.
+"""
+
+import sys
+from typing import Any
+
+import torch
+from transformers import Trainer
+
+from beholder_hooks.core.training.guard import Guard
+from beholder_hooks.torch.interception import Interception
+
+
+class StepLoss:
+    """Adds up what `training_step` returns: each batch's share of the step's loss, before any loss scaling."""
+
+    def __init__(self, trainer: Any, guard: Guard) -> None:
+        self._guard = guard
+        self._total: Any = None
+        self._interception = Interception(trainer, "training_step", after=self._add)
+
+    def take(self) -> Any:
+        """The sum since the last call, still on its device."""
+        total, self._total = self._total, None
+        return total
+
+    def release(self) -> None:
+        self._interception.remove()
+
+    def _add(self, loss: Any) -> None:
+        try:
+            if isinstance(loss, torch.Tensor):
+                self._total = loss.detach() if self._total is None else self._total.float() + loss.detach()
+        except Exception as error:
+            self._guard.fail("check the", "loss", error)
+
+
+def calling_trainer(state: Any) -> Any:
+    """The Trainer that is calling a callback with this state, which it passes without passing itself."""
+    frame: Any = sys._getframe()
+    while frame is not None:
+        if frame.f_code.co_varnames[:1] == ("self",):
+            caller = frame.f_locals.get("self")
+            if isinstance(caller, Trainer) and caller.state is state:
+                return caller
+        frame = frame.f_back
+    return None
