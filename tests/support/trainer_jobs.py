@@ -51,5 +51,5 @@ def scalars(logdir, tag):
     while data:
         end = 12 + int.from_bytes(data[:8], "little")
         event, data = Event.FromString(data[12:end]), data[end + 4 :]
-        curve |= {event.step: value.simple_value for value in event.summary.value if value.tag == tag}
+        curve.update((event.step, value.simple_value) for value in event.summary.value if value.tag == tag)
     return curve
