@@ -23,6 +23,8 @@ class Beholder:
     Args:
         logdir: The directory that TensorBoard reads.
         model: A torch module, a Keras model, a `tf.Module`, or a mapping of names to them.
+        optimizer: In a torch loop, the model's optimizer, or a list of them. It spares us a process-wide hook.
+        scaler: In a torch loop, the `GradScaler`. Without it we look for one.
         include: A glob, or several, over names such as `weights/conv1.weight`.
         health: "auto" measures all tensors as often as `overhead` allows; or "every_step", or "off".
         histogram_every: The steps between histograms, or 0 for none. By default they follow the budget.
@@ -37,6 +39,8 @@ class Beholder:
         logdir: str | os.PathLike[str],
         model: Any = None,
         *,
+        optimizer: Any = None,
+        scaler: Any = None,
         include: str | Iterable[str] | None = None,
         health: str = "auto",
         histogram_every: int | None = None,
@@ -54,7 +58,7 @@ class Beholder:
             history_mb=history_mb,
             strict=strict,
         )
-        self._engine = Engine(open_logdir(logdir), adapter_for(model), options)
+        self._engine = Engine(open_logdir(logdir), adapter_for(model, optimizer=optimizer, scaler=scaler), options)
         self._close = weakref.finalize(self, self._engine.close)  # also runs at exit
         self._looks_ahead = bool(self._engine.adapter.in_step_sources)
         if self._looks_ahead:
@@ -70,7 +74,7 @@ class Beholder:
     ) -> None:
         """Call this once for each training step. It never raises, unless `strict`.
 
-        In a torch loop it goes after `backward()` or `optimizer.step()`, and before clipping and `zero_grad()`.
+        In a torch loop it may go anywhere after `backward()`.
 
         Args:
             session: A TF1 session, whose trainable variables are shown.

@@ -67,7 +67,7 @@ class BeholderHook(tf.compat.v1.train.SessionRunHook):
             loss, gradients = extras.allowed(given.fetches, given.feed_dict)
             capture = engine.begin()
             self._started = perf_counter()
-            if gradients and capture is not None and capture.wants(GRADIENTS):
+            if gradients and capture is not None and capture.plan.wants(GRADIENTS):
                 return tf.compat.v1.train.SessionRunArgs((extras.loss, extras.gradients))
             if loss and self._holder.options.health != "off":
                 return tf.compat.v1.train.SessionRunArgs(extras.loss)

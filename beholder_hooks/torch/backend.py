@@ -1,7 +1,8 @@
 """torch tensors. They are cut down and reduced on their device, and only the result is copied."""
 
 from collections.abc import Callable, Iterator
-from math import hypot, prod
+from contextlib import suppress
+from math import hypot
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,11 @@ from beholder_hooks.core.measure.backends import (
     Backend,
     Pending,
     Slices,
+    Transfer,
     pieces,
     real,
 )
+from beholder_hooks.torch import sparse
 
 # NumPy has no bfloat16 or float8, so those become float32.
 _KEPT = {torch.float32, torch.float64, torch.complex64, torch.complex128, torch.bool}
@@ -31,21 +34,34 @@ class TorchBackend(Backend):
     """Never call `.numpy()` on a user's tensor: it aliases the live values, and freezes the size of their storage."""
 
     def prepare(self, array: Any) -> Any:
-        array = getattr(array, "_local_tensor", array).detach()  # an operation on a DTensor may be a collective
-        return array.dequantize() if array.is_quantized else array
+        array = getattr(array, "_local_tensor", array)  # an operation on a DTensor may be a collective
+        if array.is_xla:
+            raise TypeError("torch-XLA is not supported, because reading a tensor would make it compile again")
+        return array.detach().dequantize() if array.is_quantized else array.detach()
 
     def dtype(self, array: Any) -> str:
         return str(array.dtype).removeprefix("torch.")
 
     def copy(self, array: Any, slices: Slices) -> np.ndarray:
-        return _to_host(array[slices] if array.layout == torch.strided else _dense_sample(array, slices))
+        return _to_host(array[slices] if array.layout == torch.strided else sparse.sample(array, slices))
+
+    def start_copy(self, array: Any, slices: Slices, scale: float) -> tuple[np.ndarray, Transfer] | None:
+        if array.layout != torch.strided or not array.is_floating_point():
+            return None
+        sample = _widened(array[slices]).contiguous()
+        transfer = _Transfer(sample if scale == 1 else sample / scale)
+        return transfer.host.numpy(), transfer
+
+    def is_queued(self, array: Any) -> bool:
+        return not array.is_cpu
+
+    def wait(self, array: Any) -> None:
+        if not array.is_cpu:
+            _event_behind(array).synchronize()
 
     def spread(self, array: Any, stride: int) -> np.ndarray:
         if array.layout != torch.strided:
-            places, values = _stored(array)
-            sample = values.new_zeros(-(-array.numel() // stride))
-            sample[places[places % stride == 0] // stride] = values[places % stride == 0]
-            return _to_host(sample)
+            return _to_host(sparse.spread(array, stride))
         if array.is_contiguous():
             return _to_host(array.view(-1)[::stride])
         return _to_host(
@@ -61,15 +77,23 @@ class TorchBackend(Backend):
 
     def health(self, array: Any) -> Health:
         if array.layout != torch.strided:
-            values = _stored(array)[1]
-            return health.combine([self.health(values), health.zeros(array.numel() - values.numel())])
-        return super().health(array) if array.is_cpu else health_on_device(array)
+            stored = health.combine(self.health(values) for _, values in sparse.rows(array))
+            return health.combine([stored, health.zeros(array.numel() - stored.count)])
+        if not array.is_cpu:
+            with suppress(torch.OutOfMemoryError):  # copying it to the host, piece by piece, needs less
+                return health_on_device(array)
+        return super().health(array)
+
+    def sampled_health(self, array: Any, most: int) -> Health:
+        return super().sampled_health(array, most) if array.layout == torch.strided else self.health(array)
 
     def first_bad(self, array: Any) -> int:
         if array.layout == torch.strided:
             return super().first_bad(array)
-        places, values = _stored(array)
-        return int(places[super().first_bad(values)])
+        for places, values in sparse.rows(array):
+            if (at := super().first_bad(values)) >= 0:
+                return int(places[at // values.shape[1]]) + at % values.shape[1]
+        return -1
 
     def gauge(self, array: Any) -> float | Pending:
         if array.layout != torch.strided:
@@ -108,21 +132,31 @@ def health_on_device(array: Any) -> Health:
     )
 
 
-class _OnItsWay:
-    """A scalar that is being copied to the host behind the work that is already queued."""
+class _Transfer:
+    """Values that are being copied to pinned host memory, behind the work that is already queued."""
 
-    def __init__(self, scalar: Any) -> None:
-        device = torch.get_device_module(scalar.device)
-        self._host = scalar.to("cpu", non_blocking=True)
-        self._event = device.Event()
-        self._event.record(*([device.current_stream(scalar.device)] if hasattr(device, "current_stream") else []))
+    def __init__(self, values: Any) -> None:
+        self.host = values.to("cpu", non_blocking=True, copy=True)
+        self._event = _event_behind(values)
 
     def done(self) -> bool:
         return self._event.query()
 
-    def result(self, timeout: float | None = None) -> float:
+    def wait(self) -> None:
         self._event.synchronize()
-        return float(self._host.item())
+
+    def result(self, timeout: float | None = None) -> float:
+        """Of a scalar."""
+        self.wait()
+        return float(self.host.item())
+
+
+def _event_behind(array: Any) -> Any:
+    """An event that completes when the work queued so far for the array's device has."""
+    device = torch.get_device_module(array.device)
+    event = device.Event()
+    event.record(*([device.current_stream(array.device)] if hasattr(device, "current_stream") else []))
+    return event
 
 
 def _few_mean(array: Any) -> float:
@@ -135,7 +169,7 @@ def _few_norm(array: Any) -> float:
 
 
 def _figure(scalar: Any) -> float | Pending:
-    return float(scalar.item()) if scalar.is_cpu else _OnItsWay(scalar)
+    return float(scalar.item()) if scalar.is_cpu else _Transfer(scalar)
 
 
 def _widened(array: Any) -> Any:
@@ -147,21 +181,6 @@ def _to_host(sample: Any) -> np.ndarray:
     if dtype not in _KEPT and (dtype.is_floating_point or dtype.is_complex):
         dtype = torch.complex64 if dtype.is_complex else torch.float32
     return sample.to("cpu", dtype, copy=True, memory_format=torch.contiguous_format).numpy(force=True)
-
-
-def _stored(array: Any) -> tuple[Any, Any]:
-    """A sparse tensor's stored values, and their flat indices. The user's tensor is not coalesced in place."""
-    array = array.to_sparse_coo().coalesce()
-    dense = prod(array.shape[array.sparse_dim() :])
-    rows = sum(index * prod(array.shape[axis + 1 :]) for axis, index in enumerate(array.indices()))
-    return (rows[:, None] + torch.arange(dense, device=array.device)).reshape(-1), array.values().reshape(-1)  # type: ignore[index]
-
-
-def _dense_sample(array: Any, slices: Slices) -> Any:
-    array = array.to_sparse_coo()
-    for axis, part in enumerate(slices):
-        array = array.index_select(axis, torch.arange(*part.indices(array.shape[axis]), device=array.device))
-    return array.to_dense()
 
 
 BACKEND = TorchBackend()

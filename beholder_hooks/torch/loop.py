@@ -1,58 +1,91 @@
-"""A torch module in the user's own loop, where nobody tells us about the scaler or the optimizer."""
+"""A torch module in the user's own loop, where nobody need tell us about the scaler or the optimizer."""
 
 import gc
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from beholder_hooks.core.data.sources import ACTIVATIONS
+from beholder_hooks.torch.autograd import AUTOGRAD
 from beholder_hooks.torch.model import TorchModel
 from beholder_hooks.torch.scaling import Scaling
+from beholder_hooks.torch.tracing import is_tracing
 
 
 class LoopModel(TorchModel):
-    in_step_sources = frozenset({ACTIVATIONS})
-    no_gradients = "No gradients: update() found none. Call it after backward() and before zero_grad()."
+    autograd = AUTOGRAD
+    no_gradients = "No gradients: no backward pass has reached the model's parameters."
 
-    def __init__(self, root: Any) -> None:
-        super().__init__(root, _FoundScaling(root))
+    def __init__(self, root: Any, optimizer: Any = None, scaler: Any = None) -> None:
+        if scaler is not None and not isinstance(scaler, torch.amp.GradScaler):
+            raise TypeError(f"scaler is a {type(scaler).__name__}, not a torch.amp.GradScaler")
+        self._scaling = _LoopScaling(root, _optimizers(optimizer), scaler)
+        super().__init__(root, self._scaling)
+
+    def scaler(self) -> Hashable:
+        return id(self._scaling.scaler) if self._scaling.is_trusted() else None
 
 
-class _FoundScaling(Scaling):
-    """Looks for a scaler once, among Python's objects, when the first gradient is read.
+def _optimizers(given: Any) -> list[Any]:
+    several = given.values() if isinstance(given, Mapping) else given
+    optimizers = list(several) if isinstance(several, Iterable) else [] if given is None else [given]
+    for at, each in enumerate(optimizers):
+        optimizers[at] = each = getattr(each, "optimizer", each)  # as Accelerate and Lightning wrap one
+        if not isinstance(each, torch.optim.Optimizer):
+            raise TypeError(f"optimizer is a {type(each).__name__}, not a torch.optim.Optimizer or a list of them")
+    return optimizers
 
-    It may be another model's. The first optimizer step settles that, and each step tells us that the gradients
+
+class _LoopScaling(Scaling):
+    """If no scaler is given, looks for one among Python's objects, once, when the first gradient is read.
+
+    That one may be another model's. The first optimizer step tells, and each step also tells us that the gradients
     which it used have been unscaled, as fused optimizers do too.
     """
 
-    def __init__(self, root: Any) -> None:
-        super().__init__()
-        self._root = root
-        self._candidates: list[Any] | None = None
-        self._hook: Any = None
+    def __init__(self, root: Any, optimizers: list[Any], scaler: Any) -> None:
+        super().__init__(scaler)
+        self._root, self._optimizers = root, optimizers
+        self._given, self._looked = scaler is not None, False
+        self._seemed_ours = self._given
+        self._candidates: list[Any] = []
+        self._hooks: list[Any] = []
         self._stepped: dict[int, tuple[weakref.ref[Any], int]] = {}  # by optimizer: one gradient, and its version
         self._optimizer_of: dict[int, int] = {}
         self._met: set[int] = set()
 
     def factor(self, parameter: Callable[[], Any]) -> float:
-        if self._candidates is None:
-            self._candidates = _scalers_in_use()
-            if self._candidates:
-                self.scaler = max(self._candidates, key=lambda s: (bool(s._per_optimizer_states), _is_fresh(s)))
-                self._hook = register_optimizer_step_post_hook(torch.compiler.disable(self._after_step))
+        if not self._looked:
+            self._looked = True
+            self._look()
         return super().factor(parameter)
+
+    def is_trusted(self) -> bool:
+        """A scaler that was in use before our first step is another model's, until an optimizer says otherwise."""
+        return self.scaler is not None and (self._seemed_ours or bool(self._optimizer_of))
 
     def release(self) -> None:
         super().release()
-        self._candidates = []
-        if self._hook is not None:
-            self._hook.remove()
+        self._looked, self._candidates, self._optimizers = True, [], []
+        while self._hooks:
+            self._hooks.pop().remove()
+
+    def _look(self) -> None:
+        if not self._given:
+            self._candidates = _scalers_in_use()
+            ranked = sorted(self._candidates, key=lambda each: (bool(each._per_optimizer_states), _is_fresh(each)))
+            self.scaler = ranked[-1] if ranked else None
+            self._seemed_ours = bool(ranked) and _is_fresh(self.scaler)
+        if self.scaler is not None:
+            own = [optimizer.register_step_post_hook(self._after_step) for optimizer in self._optimizers]
+            self._hooks = own or [register_optimizer_step_post_hook(self._after_step)]
 
     def _after_step(self, optimizer: Any, *_: Any) -> None:
+        if is_tracing():
+            return
         with suppress(Exception):  # we are inside the user's optimizer.step()
             parameters = [each for group in optimizer.param_groups for each in group["params"]]
             if id(optimizer) not in self._met:
@@ -64,9 +97,12 @@ class _FoundScaling(Scaling):
         self._met.add(id(optimizer))
         if not parameters.isdisjoint(map(id, self._root.parameters())):
             self._optimizer_of.update(dict.fromkeys(parameters, id(optimizer)))
-            self.scaler = next((s for s in self._candidates or () if id(optimizer) in s._per_optimizer_states), None)
+            if not self._given:
+                self.scaler = next((s for s in self._candidates if id(optimizer) in s._per_optimizer_states), None)
 
     def _is_unscaled(self, parameter: Any) -> bool:
+        if torch._C._current_graph_task_id() != -1:  # at the end of a backward pass
+            return not self.is_trusted()
         if super()._is_unscaled(parameter):
             return True
         if id(parameter) not in self._optimizer_of:

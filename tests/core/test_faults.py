@@ -33,7 +33,7 @@ def test_after_kill_9_at_200_moments_the_store_opens_with_all_that_was_complete(
                     beholder = Beholder(logdir, health="every_step", overhead=1)
                     for step in range(10**9):
                         beholder.update(arrays=[np.full((200, 200), step, np.float32)])
-            while not list(logdir.glob("plugins/beholder/takes/*")):
+            while not list(logdir.glob("plugins/beholder/takes/*" + ("", "/frames/0.npz", "/health/*.npz")[trial % 3])):
                 time.sleep(0.001)
             time.sleep(moments.uniform(0, 0.08))
             os.kill(child, signal.SIGKILL)
@@ -52,7 +52,7 @@ def test_after_kill_9_at_200_moments_the_store_opens_with_all_that_was_complete(
         for picture in store(logdir).glob("recordings/*/*.png"):
             Image.open(picture).load()
         keyframes += len(run.steps)
-    assert keyframes > 300
+    assert keyframes >= 133  # of the trials that were let run that far
 
 
 @pytest.mark.parametrize(

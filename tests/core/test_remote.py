@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from beholder_hooks import Beholder, BeholderWarning, read_run, read_tensorboard_histograms, read_tensorboard_scalars
-from beholder_hooks.core.training import worker
+from beholder_hooks.core.training import worker_link
 from tests.support import oracles
 from tests.support.browser import Tab
 from tests.support.object_store import BUCKET, Relay, seaweedfs
@@ -68,22 +68,22 @@ def test_training_goes_on_through_an_outage_in_bounded_memory_and_writing_resume
         relay.flowing.clear() if outage == "hung" else None
         for _ in range(300):  # 200 MB of samples, if all were kept
             beholder.update(arrays=arrays)
-        queue = beholder._engine._worker
-        assert queue._bytes_in - queue._bytes_out <= 48_000_000
+        link = beholder._engine._sink
+        assert link.queued_bytes <= 48_000_000
         relay.refusing = False
         relay.flowing.set()
-        until(lambda: queue._bytes_in == queue._bytes_out, seconds=120)
+        until(lambda: not link.queued_bytes, lambda: link.exchange(0, 299), seconds=120)
         beholder.update(arrays=arrays)
     assert read_run(logdir).steps[-1] == read_run(logdir).health_steps[-1] == 300
 
 
 def test_close_gives_up_on_a_store_that_hangs(relay, monkeypatch):
-    monkeypatch.setattr(worker, "_CLOSE_WAIT", 0.5)
+    monkeypatch.setattr(worker_link, "_CLOSE_WAIT", 0.5)
     relay.flowing.clear()
     with pytest.warns(BeholderWarning, match="gave up waiting"), Beholder(f"s3://{BUCKET}/never") as beholder:
         beholder.update(arrays=[1.0])
     relay.flowing.set()
-    until(lambda: not beholder._engine._worker._thread.is_alive(), lambda: time.sleep(0.1))
+    until(lambda: not beholder._engine._sink._thread.is_alive(), lambda: time.sleep(0.1))
 
 
 def test_any_fsspec_protocol_serves():

@@ -7,6 +7,8 @@ from beholder_hooks import Beholder, read_run
 from beholder_hooks.core.data.controls import Controls
 from beholder_hooks.core.data.demand import Demand, View
 from beholder_hooks.core.data.options import Options
+from beholder_hooks.core.training.budget import Purpose
+from beholder_hooks.core.training.plan import Moment, decide
 from beholder_hooks.core.training.schedule import Schedule
 from tests.support.watching import store
 
@@ -14,14 +16,15 @@ from tests.support.watching import store
 def simulate(cost, fps, seconds=60, step=0.002):
     """Frames a second, the share of the time that they took, and whether the page would be told of a slowdown."""
     schedule, now, frames, spent = Schedule(Options()), 1000.0, 0, 0.0
-    schedule.ask(Demand(Controls(fps=fps), (View("weights/w"),)))
+    schedule.serve(Demand(Controls(fps=fps), (View("weights/w"),)))
     for update in range(int(seconds / step)):
         now += step
-        if schedule.live(now, schedule.plan(now, update).keyframe):
+        plan = decide(schedule.due(now, update, update, update - 1), Moment.AFTER, Options(), frozenset())
+        schedule.record(plan, now, update)
+        if plan.live:
             spent += cost
-            schedule.live_account.spend(now, cost)
-            schedule.windows.add({})
-            frames += schedule.publishes(now)
+            schedule.spend(Purpose.LIVE, now, cost)
+            frames += schedule.frame({}, now) is not None
     return frames / seconds, spent / seconds, schedule.slowed
 
 

@@ -80,15 +80,11 @@ def test_sparse_gradients_and_layers_unfrozen_midway(logdir):
     assert not model[0].weight.grad.is_coalesced()
 
 
-def test_after_zero_grad_there_are_no_gradients_and_the_page_is_told_why(logdir):
+def test_without_a_backward_pass_there_are_no_gradients_and_the_page_is_told_why(logdir):
     model = convnet()
     with Beholder(logdir, model, strict=True) as beholder:
-        for _ in train(model, 3):
-            model.zero_grad()
-            beholder.update()
-    assert (
-        not of_source(read_run(logdir).frame(2), "gradients") and "before zero_grad()" in status(logdir)["remarks"][0]
-    )
+        beholder.update(loss=loss_of(model))
+    assert not of_source(read_run(logdir).frame(0), "gradients") and "no backward pass" in status(logdir)["remarks"][0]
 
 
 @pytest.mark.parametrize(("scaled", "fused", "clip"), [(False, False, 1e-3), (True, False, 1e-3), (True, True, None)])

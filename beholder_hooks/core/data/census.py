@@ -1,6 +1,6 @@
 """A census: one step's measurements of every tensor, from which health, histograms and findings all come."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -35,17 +35,32 @@ class Measure:
         return layer_of(self.name)
 
 
-@dataclass
+@dataclass(frozen=True)
+class Trip:
+    """A canary, one of the few values checked at every step, was finite at step `after` and is not at `step`."""
+
+    source: str  # or LOSS
+    after: int | None
+    step: int
+
+
+@dataclass(frozen=True)
 class Census:
     step: int
     update: int  # counted from the start of the take
-    measures: dict[str, Measure] = field(default_factory=dict)
-    loss: float | None = None
+    measures: Mapping[str, Measure] = field(default_factory=dict)
+    loss: float | None = None  # of this very step
+    trips: tuple[Trip, ...] = ()  # since the last census
+    unread: frozenset[str] = frozenset()  # tensors that exist but could not be measured
     probed: bool = False  # gradients and activations are of a probe batch, not of the training step
     scaled: bool = False  # a loss scaler is at work, so an overflow of the gradients is routine
+    missed_backward: bool = False  # the gradients were not read as the backward pass left them, if at all
 
     def of(self, source: str) -> Iterator[Measure]:
         return (measure for name, measure in self.measures.items() if source_of(name) == source)
+
+    def trip(self, source: str) -> Trip | None:
+        return next((trip for trip in self.trips if trip.source == source), None)
 
 
 def layer_of(name: str) -> str:
@@ -56,16 +71,3 @@ def layer_of(name: str) -> str:
 
 def parent_of(name: str) -> str:
     return name[: max(name.rfind("."), name.rfind("/"), 0)]
-
-
-@dataclass(frozen=True)
-class Trip:
-    """A canary was finite at step `after` and is not at `step`."""
-
-    name: str
-    after: int | None
-    step: int
-
-
-def trip_of(trips: list[Trip], source: str) -> Trip | None:
-    return next((trip for trip in trips if source_of(trip.name) == source), None)

@@ -16,7 +16,11 @@ class Finding:
     message: str
 
 
+NON_FINITE, EXPLODING, VANISHING = "non_finite", "exploding_gradients", "vanishing_gradients"
+DEAD, SATURATED, NOT_LEARNING = "dead_units", "saturated_units", "not_learning"
+
+
 def is_local(finding: Finding) -> bool:
     """Whether it began in something that ranks do not share. Gradients and weights are averaged over all of them."""
     source = SOURCES.get(source_of(finding.tensor))
-    return finding.kind == "non_finite" and not (source and source.same_on_all_ranks)
+    return finding.kind == NON_FINITE and not (source and source.same_on_all_ranks)

@@ -1,72 +1,85 @@
-"""Weighs the rules against each other, so that one cause gives one finding."""
+"""Runs the rules on each census and weighs them against each other, so that one cause gives one finding."""
 
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 
-from beholder_hooks.core.data.census import Census, Trip
+from beholder_hooks.core.data.census import Census
 from beholder_hooks.core.data.finding import Finding
-from beholder_hooks.core.diagnosis.gradients import Exploding, Vanishing
-from beholder_hooks.core.diagnosis.learning import NotLearning
-from beholder_hooks.core.diagnosis.non_finite import NonFinite
-from beholder_hooks.core.diagnosis.units import Dead, Saturated
+from beholder_hooks.core.diagnosis.rule import Evidence, Rule, Verdict
+from beholder_hooks.core.diagnosis.rules import EXPLAINS, RULES, Explains
 
-_MOST_OUTBREAKS = 5
-_AFTERMATH_UPDATES = 300  # an outbreak this soon after an explosion is that explosion
+_ESTIMATED = " Large tensors were only sampled, so this is an estimate."
 
 
 class Doctor:
-    def __init__(self) -> None:
-        self.findings: list[Finding] = []
-        self.suspicious = False  # a rule would like to look again at the next step
-        self._non_finite, self._exploding, self._vanishing = NonFinite(), Exploding(), Vanishing()
-        self._dead, self._saturated, self._not_learning = Dead(), Saturated(), NotLearning()
-        self._exploded_at = 0
+    """One for each take. `rank` is given on ranks other than 0, whose findings name it."""
+
+    def __init__(
+        self,
+        rank: int | None = None,
+        rules: Mapping[str, Callable[[], Rule]] = RULES,
+        explains: Sequence[Explains] = EXPLAINS,
+    ) -> None:
+        self.look_again = False  # after the last census, a rule wants another at the next step
+        self._rank, self._makers, self._explains = rank, rules, explains
+        self._rules = {kind: make() for kind, make in rules.items()}
+        self._standing: dict[tuple[str, Hashable], Evidence] = {}  # by kind and key, in the order of finding
+        self._present: dict[str, int] = {}  # the kinds that are, each with the update of its latest sign
 
     @property
-    def outbreak(self) -> bool:
-        return self._non_finite.outbreak is not None
+    def findings(self) -> tuple[Finding, ...]:
+        """Those that stand."""
+        return tuple(_worded(kind, evidence) for (kind, _), evidence in self._standing.items())
 
-    def follow(self, trips: list[Trip]) -> bool:
-        """Whether a finding's wording has changed."""
-        before = self._non_finite.outbreak
-        after = self._non_finite.follow(trips)
-        if after is None or before not in self.findings:
-            return False
-        self.findings[self.findings.index(before)] = after
-        return True
+    def observe(self, census: Census) -> list[Finding]:
+        """The new findings. Earlier ones may have been extended or withdrawn."""
+        self.look_again, new = False, []
+        for kind in self._rules:
+            links = [
+                link for link in self._explains if kind in link.effects and self._present.keys() & set(link.causes)
+            ]
+            if all(link.cases for link in links):  # or else all that it could see would be the aftermath
+                new += self._consult(kind, census, {case for link in links for case in link.cases})
+        return new
 
-    def observe(self, census: Census, trips: list[Trip]) -> list[Finding]:
-        """The new findings."""
-        exploding, self.suspicious = self._exploding.suspicious, False
-        if found := self._non_finite.observe(census, trips):
-            return self._add_outbreak(found, census, exploding)
-        if self.outbreak or self._has("exploding_gradients"):
-            return []  # all else would be the aftermath
-        new = [self._exploding.observe(census)]
-        self._exploded_at, self.suspicious = census.update, self._exploding.suspicious
-        if not self.suspicious:
-            for kind, rule in (("dead_units", self._dead), ("saturated_units", self._saturated)):
-                if not self._has(kind):
-                    new.append(rule.observe(census))
-                    self.suspicious |= rule.suspicious and new[-1] is None
-            blocked = self._dead.suspicious or self._saturated.suspicious
-            if not blocked and not self._has("vanishing_gradients"):
-                new.append(self._vanishing.observe(census))
-            explained = blocked or any(new) or self._has("vanishing_gradients")
-            new.append(self._not_learning.observe(census, explained))
-        self.findings += filter(None, new)
-        return list(filter(None, new))
+    def _consult(self, kind: str, census: Census, explained: set[str]) -> list[Finding]:
+        before = {key: evidence for (own, key), evidence in self._standing.items() if own == kind}
+        verdict = self._rules[kind].observe(census, tuple(before.values()))
+        for key in before.keys() - {evidence.key for evidence in verdict.evidence}:
+            del self._standing[kind, key]
+        new = []
+        for evidence in verdict.evidence:
+            if evidence.key in before:
+                self._standing[kind, evidence.key] = evidence
+            elif evidence.case not in explained:
+                evidence = replace(evidence, rank=self._rank, preceded_by=self._absorb(kind, census.update))
+                self._standing[kind, evidence.key] = evidence
+                new.append(_worded(kind, evidence))
+        self._note(kind, verdict, census.update, bool(new))
+        return new
 
-    def _add_outbreak(self, found: Finding, census: Census, exploding: bool) -> list[Finding]:
-        earlier = [finding for finding in self.findings if finding.kind == "non_finite"]
-        if len(earlier) >= _MOST_OUTBREAKS or any(finding.tensor == found.tensor for finding in earlier):
-            return []
-        if exploding and census.update - self._exploded_at <= _AFTERMATH_UPDATES:
-            self.findings = [finding for finding in self.findings if finding.kind != "exploding_gradients"]
-            first_sentence = found.message.partition(". ")[0]
-            advice = "The gradients had exploded before that: lower the learning rate, or clip them."
-            found = self._non_finite.outbreak = replace(found, message=f"{first_sentence}. {advice}")
-        self.findings.append(found)
-        return [found]
+    def _note(self, kind: str, verdict: Verdict, update: int, found: bool) -> None:
+        self.look_again |= verdict.look_again
+        if not verdict.present:
+            self._present.pop(kind, None)
+        elif found or kind not in self._present:
+            self._present[kind] = update
 
-    def _has(self, kind: str) -> bool:
-        return any(finding.kind == kind for finding in self.findings)
+    def _absorb(self, cause: str, update: int) -> tuple[str, ...]:
+        absorbed = tuple(
+            effect
+            for link in self._explains
+            if link.absorbs_within and cause in link.causes
+            for effect in link.effects
+            if effect in self._present and update - self._present[effect] <= link.absorbs_within
+        )
+        self._standing = {key: evidence for key, evidence in self._standing.items() if key[0] not in absorbed}
+        for effect in absorbed:
+            self._rules[effect] = self._makers[effect]()
+            del self._present[effect]
+        return absorbed
+
+
+def _worded(kind: str, evidence: Evidence) -> Finding:
+    message = evidence.message() + _ESTIMATED * evidence.estimated
+    return Finding(kind, evidence.tensor, evidence.first_step, evidence.last_step, message)

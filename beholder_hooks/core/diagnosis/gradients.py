@@ -1,81 +1,118 @@
 """Gradients that explode, and gradients that vanish on their way to the early layers."""
 
 from collections import deque
+from dataclasses import dataclass
 from itertools import pairwise
 from math import hypot, isfinite, log
 from statistics import median
 
-from beholder_hooks.core.data.census import Census
-from beholder_hooks.core.data.finding import Finding
-from beholder_hooks.core.data.sources import GRADIENTS
+from beholder_hooks.core.data.census import Census, layer_of
+from beholder_hooks.core.data.sources import GRADIENTS, source_of
 from beholder_hooks.core.diagnosis import wording
+from beholder_hooks.core.diagnosis.rule import Evidence, Verdict
 
 EXPLOSION, EXPLOSION_WITH_LOSS, LOSS_GROWTH = 1000, 50, 10
 VANISHED, FADED, VANISHED_UPDATES = 1e-5, 1e-3, 30
 
 
+@dataclass(frozen=True, kw_only=True)
+class Explosion(Evidence):
+    usual_norm: float
+    norm: float
+    losses: tuple[float, float] | None  # the first and the latest, if it grew too
+
+    def message(self) -> str:
+        loss = ", and the loss from {:.3g} to {:.3g}".format(*self.losses) if self.losses else ""
+        return (
+            f"Gradients exploded {wording.steps(self.first_step, self.last_step)}: their norm went from about "
+            f"{self.usual_norm:.3g} to {self.norm:.3g}, most of all in {wording.tensor(self.tensor)}{loss}. "
+            "Lower the learning rate, check its schedule, or clip the gradients."
+        )
+
+
 class Exploding:
     def __init__(self) -> None:
-        self.suspicious = False
+        self._high = False  # at the last census that had gradients
         self._norms: deque[float] = deque(maxlen=64)
         self._first_norm = self._first_loss = 0.0
         self._calm_step = 0
 
-    def observe(self, census: Census) -> Finding | None:
+    def observe(self, census: Census, standing: tuple[Explosion, ...]) -> Verdict:
+        if standing:
+            return Verdict(standing, present=True)
         gradients = list(census.of(GRADIENTS))
         norm = hypot(*(measure.health.norm for measure in gradients))
-        if not norm or not isfinite(norm):
-            return None
+        if not norm or not isfinite(norm) or GRADIENTS in map(source_of, census.unread):
+            return Verdict(present=self._high, look_again=self._high)
         loss = census.loss or 0.0
         self._first_norm, self._first_loss = self._first_norm or norm, self._first_loss or abs(loss)
         # Never below the first: the gradient of a converged model may be tiny, and a return from there is no blow-up.
         usual = max(self._first_norm, median(self._norms or [0.0]))
         loss_grew = loss > LOSS_GROWTH * self._first_loss > 0
-        was_suspicious = self.suspicious
-        self.suspicious = norm > usual * (EXPLOSION_WITH_LOSS if loss_grew else EXPLOSION)
-        if not self.suspicious:
+        was_high, self._high = self._high, norm > usual * (EXPLOSION_WITH_LOSS if loss_grew else EXPLOSION)
+        if not self._high:
             self._norms.append(norm)
             self._calm_step = census.step
-        if not (self.suspicious and was_suspicious):  # one wild batch is not an explosion
-            return None
-        largest = max(gradients, key=lambda measure: measure.health.norm)
-        first = min(self._calm_step + 1, census.step)
-        message = (
-            f"Gradients exploded {wording.steps(first, census.step)}: their norm went from about {usual:.3g} to "
-            f"{norm:.3g}, most of all in {wording.tensor(largest.name)}"
-            + (f", and the loss from {self._first_loss:.3g} to {loss:.3g}" if loss_grew else "")
-            + ". Lower the learning rate, check its schedule, or clip the gradients."
+        if not (self._high and was_high):  # one wild batch is not an explosion
+            return Verdict(present=self._high, look_again=self._high)
+        explosion = Explosion(
+            tensor=max(gradients, key=lambda measure: measure.health.norm).name,
+            first_step=min(self._calm_step + 1, census.step),
+            last_step=census.step,
+            estimated=any(measure.health.estimated for measure in gradients),
+            usual_norm=usual,
+            norm=norm,
+            losses=(self._first_loss, loss) if loss_grew else None,
         )
-        return Finding("exploding_gradients", largest.name, first, census.step, message)
+        return Verdict((explosion,), present=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fading(Evidence):
+    norm: float
+    top_layer: str  # where the gradient is largest
+    top_norm: float
+
+    def message(self) -> str:
+        return (
+            f"Gradients vanish on their way to {layer_of(self.tensor)}: from step {self.first_step:,} to "
+            f"{self.last_step:,} they shrank layer by layer, from a norm of {self.top_norm:.2g} at {self.top_layer} "
+            f"to {self.norm:.2g}. Try ReLU-like activations, normalisation, residual connections or a wider "
+            "initialisation."
+        )
 
 
 class Vanishing:
     def __init__(self) -> None:
-        self._since: Census | None = None
+        self._since: tuple[int, int] | None = None  # step and update
 
-    def observe(self, census: Census) -> Finding | None:
+    def observe(self, census: Census, standing: tuple[Fading, ...]) -> Verdict:
         # Matrices only: a bias before a normalisation, or an attention key's, has no gradient by design.
         matrices = [m for m in census.of(GRADIENTS) if len(m.shape) > 1 and m.health.norm > 0]
-        if not matrices:
-            return None
+        if standing or not matrices:
+            return Verdict(standing, present=bool(standing))
         norms = [measure.health.norm for measure in matrices]
         top = norms.index(max(norms))
         if not _fades(norms[: top + 1]):
             self._since = None
-            return None
-        self._since = since = self._since or Census(census.step, census.update)
-        if census.update - since.update < VANISHED_UPDATES:
-            return None
-        message = (
-            f"Gradients vanish on their way to {matrices[0].layer}: from step {since.step:,} to {census.step:,} they "
-            f"shrank layer by layer, from a norm of {norms[top]:.2g} at {matrices[top].layer} to {norms[0]:.2g}. "
-            "Try ReLU-like activations, normalisation, residual connections or a wider initialisation."
+            return Verdict()
+        step, update = self._since = self._since or (census.step, census.update)
+        if census.update - update < VANISHED_UPDATES:
+            return Verdict()
+        fading = Fading(
+            tensor=matrices[0].name,
+            first_step=step,
+            last_step=census.step,
+            estimated=any(measure.health.estimated for measure in matrices),
+            norm=norms[0],
+            top_layer=matrices[top].layer,
+            top_norm=norms[top],
         )
-        return Finding("vanishing_gradients", matrices[0].name, since.step, census.step, message)
+        return Verdict((fading,), present=True)
 
 
 def _fades(norms: list[float]) -> bool:
-    """Steadily. A single cliff is a branch or head that starts at zero, which heals by itself."""
+    """Steadily. One sudden drop comes from a layer that was initialised to zero, and heals as that layer learns."""
     if len(norms) < 4 or not isfinite(norms[-1]) or norms[0] > VANISHED * norms[-1] or norms[1] > FADED * norms[-1]:
         return False
     return max(log(b) - log(a) for a, b in pairwise(norms)) < (log(norms[-1]) - log(norms[0])) / 2

@@ -2,65 +2,53 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from math import isfinite
 
 import numpy as np
 
-from beholder_hooks.core.data.census import Census, Measure, Trip, layer_of, trip_of
-from beholder_hooks.core.data.finding import Finding
-from beholder_hooks.core.data.sources import ACTIVATIONS, ARRAYS, GRADIENTS, WEIGHTS, source_of
-from beholder_hooks.core.diagnosis import wording
+from beholder_hooks.core.data.census import Census, Measure, Trip, layer_of
+from beholder_hooks.core.data.sources import ACTIVATIONS, ARRAYS, GRADIENTS, LOSS, WEIGHTS, source_of
+from beholder_hooks.core.diagnosis.outbreak import ARRAY, BACKWARD, FORWARD, STATISTIC, UNTRACED, WRITTEN, Outbreak
+from beholder_hooks.core.diagnosis.rule import Verdict
 
-_ADVICE = {
-    "backward": "Look at what follows that layer for a sqrt, log, norm, power or division at 0.",
-    "forward": "Check that step's batch for non-finite or huge values, then logs and divisions in the model and loss.",
-    WEIGHTS: "Look at what wrote to it: the optimizer's epsilon and learning rate, a bad gradient or a checkpoint.",
-    "statistic": "Training does not use it, but evaluation does. Check those steps' batches for huge values.",
-    ARRAYS: "Look at how that array is computed.",
-}
+_MOST_OUTBREAKS = 5
 
 
 class NonFinite:
     """One finding for each outbreak. An outbreak lasts until a census finds everything finite again."""
 
     def __init__(self) -> None:
-        self.outbreak: Finding | None = None
+        self._raging = False
+        self._awaits_loss = False  # the newest finding is of this outbreak, which has not reached the loss yet
         self._seen: set[str] = set()
         self._meant: set[str] = set()  # infinite from the start, like an attention mask
         self._reported: set[str] = set()
-        self._clean: int | None = None  # the step of the last census before any outbreak
+        self._clean: int | None = None  # the step of the last exact census before any outbreak
         self._order: dict[str, int] = {}  # of the layers in the forward pass
-        self._loss_pending = False
 
-    def observe(self, census: Census, trips: list[Trip]) -> Finding | None:
+    def observe(self, census: Census, standing: tuple[Outbreak, ...]) -> Verdict:
         if layers := [measure.layer for measure in census.of(ACTIVATIONS)]:
             self._order = {layer: at for at, layer in enumerate(layers)}
-        bad = self._bad(census)
-        loss = trip_of(trips, "loss")
+        bad, loss = self._bad(census), census.trip(LOSS)
         loss_is_bad = census.loss is not None and not isfinite(census.loss)
         if not bad and not loss and not loss_is_bad:
-            self.outbreak, self._clean = None, census.step
-            return None
-        if self.outbreak is not None:
-            return None
-        self.outbreak = self._origin(census, bad, trips, loss_is_bad)
-        self._loss_pending = loss is None and not loss_is_bad
-        if self._loss_pending and not any(m.trainable or source_of(m.name) != WEIGHTS for m in bad):
-            # A running statistic stays bad for good, and must not hide a later outbreak.
+            self._raging = self._awaits_loss = False
+            if not any(measure.health.estimated for measure in census.measures.values()):
+                self._clean = census.step
+            return Verdict(standing)
+        if self._raging:
+            if loss and self._awaits_loss:
+                self._awaits_loss = False
+                standing = (*standing[:-1], replace(standing[-1], loss_followed=loss.step))
+            return Verdict(standing, present=True)
+        outbreak, reached_loss = self._origin(census, bad, loss_is_bad), loss is not None or loss_is_bad
+        self._raging = reached_loss or any(m.trainable or source_of(m.name) != WEIGHTS for m in bad)
+        if not self._raging:  # a running statistic stays bad for good, and must not hide a later outbreak
             self._reported |= {measure.name for measure in bad}
-            found, self.outbreak = self.outbreak, None
-            return found
-        return self.outbreak
-
-    def follow(self, trips: list[Trip]) -> Finding | None:
-        """The outbreak's finding, reworded, if the loss has now caught it."""
-        loss = trip_of(trips, "loss")
-        if loss and self.outbreak and self._loss_pending:
-            self._loss_pending = False
-            message = self.outbreak.message.replace(". ", f"; the loss followed at step {loss.step:,}. ", 1)
-            self.outbreak = replace(self.outbreak, message=message)
-            return self.outbreak
-        return None
+        is_news = len(standing) < _MOST_OUTBREAKS and all(each.tensor != outbreak.tensor for each in standing)
+        self._awaits_loss = is_news and self._raging and not reached_loss
+        return Verdict((*standing, outbreak) if is_news else standing, present=self._raging)
 
     def _bad(self, census: Census) -> list[Measure]:
         sources = (WEIGHTS, ARRAYS) if census.probed or census.scaled else (WEIGHTS, GRADIENTS, ARRAYS)
@@ -69,19 +57,26 @@ class NonFinite:
             pill = measure.health
             if measure.name not in self._seen and pill.non_finite and source_of(measure.name) != GRADIENTS:
                 self._meant.add(measure.name)
-            self._seen.add(measure.name)
+            if measure.trainable or not pill.estimated:  # a sample may have missed the infinities of a mask
+                self._seen.add(measure.name)
             if (pill.nan if measure.name in self._meant else pill.non_finite) and measure.name not in self._reported:
                 bad.append(measure)
         return bad
 
-    def _origin(self, census: Census, bad: list[Measure], trips: list[Trip], loss_is_bad: bool) -> Finding:
+    def _origin(self, census: Census, bad: list[Measure], loss_is_bad: bool) -> Outbreak:
+        outbreak = partial(Outbreak, noticed=census.step, bad_tensors=len(bad))
         # Of those that tripped together, the loss knows best how far back the cause may lie.
-        first = min(trips, key=lambda trip: (trip.step, trip.name != "loss"), default=None)
-        if first is not None and first.step < census.step:
-            # A device ran ahead of its canary, and the census shows only the aftermath.
-            evidence = f"It had spread to {len(bad):,} tensors when it was noticed, at step {census.step:,}."
-            advice = 'Run again with health="every_step" to find its layer.'
-            return _finding(first.name, None, _after(first.after, first.step), first.step, f"{evidence} {advice}")
+        first = min(census.trips, key=lambda trip: (trip.step, trip.source != LOSS), default=None)
+        if first is not None and (first.step < census.step or _spread_unseen(census, first, bad)):
+            # The canary stands for its whole source, so its own name would be a guess.
+            loss = census.trip(LOSS)
+            return outbreak(
+                tensor=first.source,
+                first_step=_after(first.after, first.step),
+                last_step=first.step,
+                case=UNTRACED,
+                loss_followed=loss.step if loss and loss is not first else None,
+            )
         weights, gradients, arrays = (
             [m for m in bad if source_of(m.name) == source] for source in (WEIGHTS, GRADIENTS, ARRAYS)
         )
@@ -89,38 +84,49 @@ class NonFinite:
         since_census = _after(self._clean, census.step)
         # Only a canary that was finite a step ago can date the outbreak, and only one that the outbreak reaches.
         dated = _after(first.after, census.step) if first else since_census
-        if (
-            learned
-            and (not gradients or 2 * len(learned) <= len(gradients))
-            and loss_is_bad
-            and not _all(learned, census)
-        ):
-            origin, cause, since = learned[0], WEIGHTS, since_census
+        few_learned = learned and (not gradients or 2 * len(learned) <= len(gradients)) and not _all(learned, census)
+        if few_learned and loss_is_bad:
+            origin, case, since = learned[0], WRITTEN, since_census
         elif loss_is_bad or not bad:
-            outputs = [] if census.probed else list(census.of(ACTIVATIONS))
-            culprit = next((m for m in outputs if m.health.nan), None) or next(
-                (m for m in outputs if m.health.non_finite), None
-            )
-            where = "the forward pass" if dated == census.step else "this forward pass or in a step before it"
-            evidence = f"It began in {where}, and {len(bad):,} tensors were non-finite afterwards."
-            name = culprit.name if culprit else "loss"
-            return _finding(name, culprit, dated, census.step, f"{evidence} {_ADVICE['forward']}")
+            output = _first_bad_output(census)
+            name, pill = (output.name, output.health) if output else (LOSS, None)
+            return outbreak(tensor=name, first_step=dated, last_step=census.step, case=FORWARD, health=pill)
         elif gradients:
             origin, since = self._nearest_loss(gradients), dated
-            cause = "forward" if census.loss is None and _all(gradients, census) else "backward"
+            case = FORWARD if census.loss is None and _all(gradients, census) else BACKWARD
         elif learned:
             # Several at once took a bad gradient, which we did not see; one alone was written to.
             origin, since = self._nearest_loss(learned), dated
-            cause = "backward" if len(learned) > 1 else WEIGHTS
+            case = BACKWARD if len(learned) > 1 else WRITTEN
         else:
-            origin, cause = (arrays[0], ARRAYS) if arrays else (weights[0], "statistic")
-            since = dated if arrays else since_census
-        return _finding(origin.name, origin, since, census.step, f"{_evidence(origin, len(bad))} {_ADVICE[cause]}")
+            origin, case, since = (arrays[0], ARRAY, dated) if arrays else (weights[0], STATISTIC, since_census)
+        return outbreak(
+            tensor=origin.name,
+            first_step=since,
+            last_step=census.step,
+            case=case,
+            health=origin.health,
+            first_bad=tuple(map(int, np.unravel_index(origin.first_bad, origin.shape))),
+        )
 
     def _nearest_loss(self, measures: Sequence[Measure]) -> Measure:
         layers = [layer_of(measure.name) for measure in measures]
         last = max(layers, key=self._order.__getitem__) if self._order.keys() >= set(layers) else layers[-1]
         return measures[layers.index(last)]
+
+
+def _spread_unseen(census: Census, first: Trip, bad: list[Measure]) -> bool:
+    """Clipping by norm carries one layer's NaN to all of them. If we looked only afterwards, we cannot tell which."""
+    if first.source != GRADIENTS or not census.missed_backward:
+        return False
+    witnesses = list(census.of(GRADIENTS)) or [measure for measure in census.of(WEIGHTS) if measure.trainable]
+    return not bad or 10 * sum(bool(measure.health.non_finite) for measure in witnesses) >= 9 * len(witnesses)
+
+
+def _first_bad_output(census: Census) -> Measure | None:
+    """A NaN before an infinity, which may be a mask's."""
+    outputs = [] if census.probed else [m for m in census.of(ACTIVATIONS) if m.health.non_finite]
+    return next((m for m in outputs if m.health.nan), None) or next(iter(outputs), None)
 
 
 def _all(bad: Sequence[Measure], census: Census) -> bool:
@@ -130,15 +136,3 @@ def _all(bad: Sequence[Measure], census: Census) -> bool:
 
 def _after(clean: int | None, step: int) -> int:
     return step if clean is None else min(clean + 1, step)
-
-
-def _evidence(origin: Measure, bad: int) -> str:
-    index = [int(at) for at in np.unravel_index(origin.first_bad, origin.shape)]
-    counts = f"{origin.health.non_finite:,} of its {origin.health.count:,} values are non-finite, the first at {index}"
-    return f"{counts}{wording.others(bad - 1, 'tensor')}."
-
-
-def _finding(name: str, origin: Measure | None, first: int, last: int, rest: str) -> Finding:
-    what = "A non-finite value" if origin is None else "NaN" if origin.health.nan else "Infinity"
-    message = f"{what} first appeared {wording.steps(first, last)} in {wording.tensor(name)}. {rest}"
-    return Finding("non_finite", name, first, last, message)

@@ -5,16 +5,45 @@ from math import sqrt
 
 import numpy as np
 
-from beholder_hooks.core.data.census import Census, Measure, parent_of
-from beholder_hooks.core.data.finding import Finding
+from beholder_hooks.core.data.census import Census, Measure, layer_of, parent_of
 from beholder_hooks.core.data.sources import ACTIVATIONS, GRADIENTS, WEIGHTS
 from beholder_hooks.core.diagnosis import wording
+from beholder_hooks.core.diagnosis.rule import Evidence, Verdict
 
 DEAD, FEWEST_UNITS, FEWEST_CHANCES = 0.8, 8, 128
 SATURATED = 0.85
 CENSUSES = 3
 # How far from its middle a value is at the flat end: the outer 1% of the output range, or the input that gives it.
 _FLAT = {"tanh": (0, 0.98), "sigmoid": (0.5, 0.49), "before tanh": (0, 2.3), "before sigmoid": (0, 4.6)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeadUnits(Evidence):
+    share: float
+    batches: int
+
+    def message(self) -> str:
+        return (
+            f"{self.share:.0%} of the units of {layer_of(self.tensor)} are dead: they fired for no example in "
+            f"{self.batches} batches checked {wording.steps(self.first_step, self.last_step)}. Lower the learning "
+            "rate, look for large negative biases, or use a leaky activation."
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SaturatedUnits(Evidence):
+    """`case` is the function: tanh or sigmoid."""
+
+    share: float
+    batches: int
+
+    def message(self) -> str:
+        return (
+            f"{layer_of(self.tensor)} is saturated: {self.share:.0%} of its values lie on the flat ends of "
+            f"{self.case}, where almost no gradient passes, in {self.batches} batches checked "
+            f"{wording.steps(self.first_step, self.last_step)}. Scale the input, or shrink or normalise the layer "
+            "before it."
+        )
 
 
 @dataclass
@@ -30,14 +59,14 @@ class _UnitRule:
         self._suspects: dict[str, _Suspect] = {}
         self._well_at: int | None = None
 
-    @property
-    def suspicious(self) -> bool:
-        return bool(self._suspects)
+    def observe(self, census: Census, standing: tuple[Evidence, ...]) -> Verdict:
+        evidence = standing or self._examine(census)
+        return Verdict(evidence, present=bool(self._suspects), look_again=bool(self._suspects) and not evidence)
 
-    def observe(self, census: Census) -> Finding | None:
+    def _examine(self, census: Census) -> tuple[Evidence, ...]:
         outputs = list(census.of(ACTIVATIONS))
         if not outputs:
-            return None
+            return ()
         since = census.step if self._well_at is None else min(self._well_at + 1, census.step)
         before, self._suspects, self._well_at = self._suspects, {}, census.step
         for output in outputs:
@@ -47,13 +76,13 @@ class _UnitRule:
                 self._suspects[output.name] = suspect
         for name, suspect in self._suspects.items():  # the earliest layer: it starves the later ones
             if suspect.censuses >= CENSUSES and suspect.chances >= FEWEST_CHANCES:
-                return self._finding(census.measures[name], suspect, census.step)
-        return None
+                return (self._evidence(census.measures[name], suspect, census.step),)
+        return ()
 
     def _is_ill(self, output: Measure, suspect: _Suspect, census: Census) -> bool:
         raise NotImplementedError
 
-    def _finding(self, output: Measure, suspect: _Suspect, step: int) -> Finding:
+    def _evidence(self, output: Measure, suspect: _Suspect, step: int) -> Evidence:
         raise NotImplementedError
 
 
@@ -68,18 +97,16 @@ class Dead(_UnitRule):
         # Deep in a fresh network half the units are off by chance, and in a narrow layer that half varies a lot.
         return silent.size >= FEWEST_UNITS and silent.mean() >= min(max(DEAD, 0.5 + 2 / sqrt(silent.size)), 1)
 
-    def _finding(self, output: Measure, suspect: _Suspect, step: int) -> Finding:
+    def _evidence(self, output: Measure, suspect: _Suspect, step: int) -> Evidence:
         assert suspect.silent is not None
-        message = (
-            f"{suspect.silent.mean():.0%} of the units of {output.layer} are dead: they fired for no example in "
-            f"{suspect.censuses} batches checked {wording.steps(suspect.since, step)}. Lower the learning rate, look "
-            "for large negative biases, or use a leaky activation."
+        share = float(suspect.silent.mean())
+        return DeadUnits(
+            tensor=output.name, first_step=suspect.since, last_step=step, share=share, batches=suspect.censuses
         )
-        return Finding("dead_units", output.name, suspect.since, step, message)
 
 
 def _starved(output: Measure, census: Census) -> bool:
-    """A ReLU that is a function has no output for us to see, but it leaves zeros in the gradient before it."""
+    """A ReLU called as `F.relu` is no module, so we do not see its output. It leaves zeros in the gradient."""
     pills = [measure.health for measure in census.of(GRADIENTS) if measure.layer == output.layer]
     return bool(pills) and all(pill.zero >= DEAD * pill.count for pill in pills)
 
@@ -91,13 +118,15 @@ class Saturated(_UnitRule):
         suspect.chances += output.sample.size
         return True
 
-    def _finding(self, output: Measure, suspect: _Suspect, step: int) -> Finding:
-        message = (
-            f"{output.layer} is saturated: {_flat_share(output):.0%} of its values lie on the flat ends of "
-            f"{output.role.split()[-1]}, where almost no gradient passes, in {suspect.censuses} batches checked "
-            f"{wording.steps(suspect.since, step)}. Scale the input, or shrink or normalise the layer before it."
+    def _evidence(self, output: Measure, suspect: _Suspect, step: int) -> Evidence:
+        return SaturatedUnits(
+            tensor=output.name,
+            first_step=suspect.since,
+            last_step=step,
+            case=output.role.split()[-1],
+            share=_flat_share(output),
+            batches=suspect.censuses,
         )
-        return Finding("saturated_units", output.name, suspect.since, step, message)
 
 
 def _flat_share(output: Measure) -> float:

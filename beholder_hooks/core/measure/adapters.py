@@ -1,6 +1,6 @@
 """What the core asks of a framework's adapter for a model."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
@@ -30,11 +30,31 @@ class Tap(Protocol):
         """The largest magnitude of an activation that this step's census has measured, or else 0."""
 
 
+class Autograd(Protocol):
+    """Lets us follow the backward passes of a loop in which nobody tells us when the gradients are complete."""
+
+    def hook(self, parameter: Any, callback: Callable[[], None]) -> Callable[[], None] | None:
+        """Calls back whenever a pass has added to the parameter's gradient. Returns what undoes that, if it can."""
+
+    def after_pass(self, callback: Callable[[], None]) -> None:
+        """From a hook: calls back when this pass is over, and its gradients have been averaged over the ranks."""
+
+    def averages(self) -> bool:
+        """Whether a gradient may still change between its hook and the end of the pass."""
+
+    def mark(self, parameter: Any) -> Any:
+        """Something small by which `changed` can tell that an optimizer has stepped."""
+
+    def changed(self, before: Any, after: Any, wait: Callable[[], None]) -> bool:
+        """Compares two marks. It calls `wait` before it reads from a device."""
+
+
 class ModelAdapter:
     """A model, as its adapter presents it. This one has nothing to show."""
 
     in_step_sources: frozenset[str] = frozenset()  # the sources that must be taken while a step runs
     probed = False  # gradients and activations come from a probe batch
+    autograd: Autograd | None = None
 
     def tensors(self, source: str) -> Iterable[Tensor]:
         """The tensors that exist now. It is called again from time to time, so a model may be built late."""
@@ -50,6 +70,10 @@ class ModelAdapter:
         """Whether a loss scaler is at work, so that gradients overflow now and then by design."""
         return False
 
+    def scaler(self) -> Hashable:
+        """Which loss scaler is taken to be the model's. If that changes, gradients were unscaled by a wrong guess."""
+        return None
+
     def remark(self, source: str, offered: bool) -> str:
         """What the page should say about a source: above all, why it is missing."""
         return ""
@@ -64,6 +88,7 @@ class Group(ModelAdapter):
     def __init__(self, members: Mapping[str, ModelAdapter]) -> None:
         self._members = members
         self.in_step_sources = frozenset().union(*(member.in_step_sources for member in members.values()))
+        self.autograd = next((member.autograd for member in members.values() if member.autograd), None)
 
     def tensors(self, source: str) -> Iterator[Tensor]:
         for key, member in self._members.items():
@@ -80,6 +105,9 @@ class Group(ModelAdapter):
     def scaled(self) -> bool:
         return any(member.scaled() for member in self._members.values())
 
+    def scaler(self) -> Hashable:
+        return tuple(member.scaler() for member in self._members.values())
+
     def remark(self, source: str, offered: bool) -> str:
         return next(filter(None, (member.remark(source, offered) for member in self._members.values())), "")
 
@@ -92,16 +120,17 @@ def _within(key: str, tensor: Tensor) -> Tensor:
     return replace(tensor, name=f"{key}/{tensor.name}")
 
 
-def adapter_for(model: Any) -> ModelAdapter:
+def adapter_for(model: Any, **helpers: Any) -> ModelAdapter:
+    """`helpers` are the user's `optimizer` and `scaler`, for a framework that has a use for them."""
     if model is None:
         return ModelAdapter()
     if isinstance(model, ModelAdapter):
         return model
     for framework in frameworks_of(type(model)):
         if framework.model and hasattr(type(model), framework.model_has):
-            return resolve_name(framework.model)(model)
+            return resolve_name(framework.model)(model, **(helpers if framework.takes_helpers else {}))
     if isinstance(model, Mapping):
-        return Group({str(key): adapter_for(member) for key, member in model.items()})
+        return Group({str(key): adapter_for(member, **helpers) for key, member in model.items()})
     raise TypeError(
         f"model is a {type(model).__name__}; give a torch.nn.Module, a Keras model, a tf.Module or a mapping of "
         "names to them. Plain arrays go to update(arrays=...)"

@@ -18,7 +18,9 @@ Slices = tuple[slice, ...]
 GAUGE_VALUES = 16_384
 FEW_VALUES = 256  # plain Python gets through these before an array library has warmed up
 HOST_PIECE = 65_536  # values: a piece and its temporaries fit in the cache
-DEVICE_PIECE = 4_000_000  # few launches, yet small temporaries
+DEVICE_PIECE = 500_000  # its float64 temporaries stay under 32 MB
+_GOLDEN = 0.618
+_BLOCKS = 8  # of a sample
 
 
 class Pending(Protocol):
@@ -27,6 +29,14 @@ class Pending(Protocol):
     def done(self) -> bool: ...
 
     def result(self, timeout: float | None = None) -> float: ...
+
+
+class Transfer(Protocol):
+    """A copy to the host that is queued on a device."""
+
+    def done(self) -> bool: ...
+
+    def wait(self) -> None: ...
 
 
 class Backend:
@@ -51,6 +61,10 @@ class Backend:
         """These values, in memory that training cannot change."""
         return np.array(array[slices])
 
+    def start_copy(self, array: Any, slices: Slices, scale: float) -> tuple[np.ndarray, Transfer] | None:
+        """Where `real(copy(...)) / scale` will be once the transfer is done; None if there is no such copy."""
+        return None
+
     def is_queued(self, array: Any) -> bool:
         """Whether the array is on a device that works through a queue, so that reading it waits for the user's work."""
         return False
@@ -68,6 +82,10 @@ class Backend:
 
     def health(self, array: Any) -> Health:
         return health.combine(map(health.of_piece, self.host_pieces(array)))
+
+    def sampled_health(self, array: Any, most: int) -> Health:
+        """Of about `most` values, in a few blocks: a stride would touch as much memory as the whole tensor does."""
+        return health.combine(map(self.health, blocks(array, most // _BLOCKS, _BLOCKS)))
 
     def first_bad(self, array: Any) -> int:
         """The flat index of the first non-finite value, or -1."""
@@ -112,6 +130,17 @@ def pieces(array: Any, most: int) -> Iterator[Any]:
     else:
         for row in range(shape[0]):
             yield from pieces(array[row], most)
+
+
+def blocks(array: Any, most: int, count: int) -> Iterator[Any]:
+    """`count` views of up to `most` values each, spread evenly over a larger array."""
+    for at in range(count):
+        block, place = array, (at + 0.5) / count
+        while (rows := most // prod(block.shape[1:])) == 0:
+            # Another place within each row, or all blocks could be of the same channel.
+            block, place = block[int(place * block.shape[0])], (place + at * _GOLDEN) % 1
+        start = int(place * (block.shape[0] - rows))
+        yield block[start : start + rows]
 
 
 def figure_of(array: Any, signed: bool) -> float | Pending:

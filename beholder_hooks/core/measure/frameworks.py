@@ -13,6 +13,7 @@ class Framework:
     model: str = ""  # `module:name` of the ModelAdapter for its models
     model_has: str = ""  # an attribute that tells its models from its other classes
     wraps_arrays: bool = False  # its variables hold another framework's array in `.value`
+    takes_helpers: bool = False  # its ModelAdapter accepts `optimizer` and `scaler`
 
 
 _KERAS_MODEL, _JAX_BACKEND = "beholder_hooks.tf.keras_model:KerasModel", "beholder_hooks.tf.jax_backend:BACKEND"
@@ -22,7 +23,13 @@ SESSION = "beholder_hooks.tf.session:Session"
 FRAMEWORKS = (
     Framework("keras", model=_KERAS_MODEL, model_has="trainable_weights", wraps_arrays=True),
     Framework("tf_keras", model=_KERAS_MODEL, model_has="trainable_weights"),
-    Framework("torch", "beholder_hooks.torch.backend:BACKEND", "beholder_hooks.torch.loop:LoopModel", "named_modules"),
+    Framework(
+        "torch",
+        "beholder_hooks.torch.backend:BACKEND",
+        "beholder_hooks.torch.loop:LoopModel",
+        "named_modules",
+        takes_helpers=True,
+    ),
     Framework("tensorflow", "beholder_hooks.tf.backend:BACKEND", "beholder_hooks.tf.module:Module", "submodules"),
     Framework("jax", _JAX_BACKEND),
     Framework("jaxlib", _JAX_BACKEND),

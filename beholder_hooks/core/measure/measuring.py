@@ -6,6 +6,7 @@ import numpy as np
 
 from beholder_hooks.core.data import health, sampling
 from beholder_hooks.core.data.census import Measure, Units
+from beholder_hooks.core.data.health import Health
 from beholder_hooks.core.data.sources import GRADIENTS, source_of
 from beholder_hooks.core.measure import backends
 from beholder_hooks.core.measure.tensor_reader import TensorReader
@@ -17,8 +18,8 @@ _MOST_UNITS, _MOST_UNIT_VALUES = 256, 500_000
 _SILENT = 1e-7
 
 
-def estimate(reader: TensorReader) -> Measure:
-    """For a histogram alone. A gradient's norm is charted too, and a sample would miss a few large rows."""
+def measure_for_histogram(reader: TensorReader) -> Measure:
+    """A gradient is measured whole: its norm is charted too, and a sample would miss a few large rows."""
     size, tensor = prod(reader.shape), reader.tensor
     if size <= _EXACT_VALUES or source_of(tensor.name) == GRADIENTS:
         return measure(reader)
@@ -27,9 +28,10 @@ def estimate(reader: TensorReader) -> Measure:
     return Measure(tensor.name, reader.shape, dtype, pill, sample, -1, tensor.trainable, "", None)
 
 
-def measure(reader: TensorReader) -> Measure:
+def measure(reader: TensorReader, most: int | None = None) -> Measure:
+    """A tensor that has well over `most` values is estimated from that many."""
     backend, array, tensor = reader.backend, reader.array, reader.tensor
-    pill = backend.health(array)
+    pill = _health(reader, most)
     return Measure(
         name=tensor.name,
         shape=reader.shape,
@@ -41,6 +43,18 @@ def measure(reader: TensorReader) -> Measure:
         role=tensor.role,
         units=_units(reader) if tensor.role and pill.zero + pill.negative >= _MOSTLY * pill.count > 0 else None,
     )
+
+
+def _health(reader: TensorReader, most: int | None) -> Health:
+    backend, array, size = reader.backend, reader.array, prod(reader.shape)
+    # On a device a few pieces cost no more than a few blocks do.
+    if most is not None and size > max(2 * most, 8 * backends.DEVICE_PIECE * reader.is_queued):
+        part = backend.sampled_health(array, most)
+        if part.count == size:
+            return part
+        if not part.non_finite:  # a finding needs their exact number and place
+            return health.extrapolated(part, size)
+    return backend.health(array)
 
 
 def spread(reader: TensorReader) -> np.ndarray:

@@ -1,5 +1,6 @@
 """A tensor's array at one moment, and the sections cut from it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,7 @@ from beholder_hooks.core.data.layout import Shape
 from beholder_hooks.core.data.sampling import Limit, Region
 from beholder_hooks.core.data.section import Section
 from beholder_hooks.core.measure import backends
-from beholder_hooks.core.measure.backends import Backend
+from beholder_hooks.core.measure.backends import Backend, Slices
 from beholder_hooks.core.measure.tensors import Tensor
 
 
@@ -20,8 +21,9 @@ class TensorReader:
     backend: Backend
     array: Any
     shape: Shape
-    scale: float
     note: str
+    is_queued: bool  # see `Backend.is_queued`
+    _scale: float | None = None
 
     @classmethod
     def open(cls, tensor: Tensor) -> "TensorReader | None":
@@ -30,15 +32,25 @@ class TensorReader:
             return None
         backend, array = backends.resolve(given)
         note = "; ".join(filter(None, (tensor.note, backends.shard_note(given))))
-        return cls(tensor, backend, array, backend.shape(array), tensor.scale() if tensor.scale else 1.0, note)
+        return cls(tensor, backend, array, backend.shape(array), note, backend.is_queued(array))
 
-    def section(self, step: int, limit: Limit, region: Region | None = None) -> Section:
+    @property
+    def scale(self) -> float:
+        """What the values are to be divided by. Learning it may wait for a device."""
+        if self._scale is None:
+            self._scale = self.tensor.scale() if self.tensor.scale else 1.0
+        return self._scale
+
+    def section(self, step: int, limit: Limit, region: Region | None, copy: Callable[[Slices], np.ndarray]) -> Section:
         axes = self.tensor.axes(self.shape)
         ranges = sampling.choose(self.shape, axes, limit, region)
-        sample = self.unscaled(backends.real(self.backend.copy(self.array, sampling.slices(ranges))))
         dtype = self.backend.dtype(self.array)
         notes = tuple(filter(None, (self.note, "magnitude of complex values" * dtype.startswith("complex"))))
+        sample = copy(sampling.slices(ranges))
         return Section(self.tensor.name, self.shape, dtype, step, axes, ranges, sample, notes, region)
+
+    def copy(self, slices: Slices) -> np.ndarray:
+        return self.unscaled(backends.real(self.backend.copy(self.array, slices)))
 
     def unscaled(self, values: np.ndarray) -> np.ndarray:
         if self.scale == 1:

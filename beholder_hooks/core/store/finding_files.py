@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from beholder_hooks.core.data.finding import Finding, is_local
+from beholder_hooks.core.data.finding import NON_FINITE, Finding, is_local
 from beholder_hooks.core.files.formats import dump_json, parse_json, parsing
 
 PATH = "findings.json"
@@ -25,7 +25,7 @@ def parse(data: bytes, path: str) -> list[Finding]:
 def merged(own: list[Finding], others: list[Finding]) -> list[Finding]:
     """Rank 0's findings, with the origin put right if another rank saw the NaN first."""
     origin = min(others, key=lambda finding: finding.last_step, default=None)
-    seen = next((finding for finding in own if finding.kind == "non_finite"), None)
+    seen = next((finding for finding in own if finding.kind == NON_FINITE), None)
     if origin is None or seen is None:
         return own + ([origin] if origin else [])
     if origin.last_step < seen.last_step + (not is_local(seen)):

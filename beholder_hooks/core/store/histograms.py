@@ -5,9 +5,8 @@ newest event file of a run, so a file of ours beside the user's would hide their
 """
 
 import struct
-import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from math import hypot, inf, isfinite, log, sqrt
 from typing import Any
@@ -18,7 +17,7 @@ from beholder_hooks.core.data import health
 from beholder_hooks.core.data.census import Census, layer_of
 from beholder_hooks.core.data.health import Health
 from beholder_hooks.core.data.options import Options
-from beholder_hooks.core.data.sources import GRADIENTS
+from beholder_hooks.core.data.sources import GRADIENTS, LOSS
 from beholder_hooks.core.files.checksums import checksum
 from beholder_hooks.core.files.folder import Folder
 
@@ -26,6 +25,7 @@ RUN = "beholder"
 BUCKETS = 30
 SHARE = 0.2  # of `history_mb`
 _BYTES_FOR_A_TENSOR = 900
+_ESTIMATED = "At the first steps of a run, estimated from a sample of each large tensor."
 _LONGEST_RUN = 1e7  # updates
 
 
@@ -45,6 +45,10 @@ class Pace:
         self._seconds = seconds
         self._room = self._allowance = SHARE * options.history_bytes
         self._next_update = self._next_time = 0.0
+
+    def restart(self) -> None:
+        """For a new take, which has only the room that is left."""
+        self._next_update = 0.0
 
     def allows(self, census: Census, now: float, early: bool) -> bool:
         size = sum(_BYTES_FOR_A_TENSOR + 4 * len(name) for name in census.measures)
@@ -67,18 +71,21 @@ class EventFile:
         self._event = Event
         self._log = (logdir / RUN).log("events.out.tfevents", self._record(Event(file_version="brain.Event:2")))
 
-    def add_census(self, census: Census, losses: Sequence[float]) -> None:
-        event = self._event(step=census.step, wall_time=time.time())
+    def add_census(self, census: Census, losses: np.ndarray, wall_time: float) -> None:
+        event = self._event(step=census.step, wall_time=wall_time)
         for name, measure in census.measures.items():
             _add_distribution(event.summary, name, measure.health, measure.sample)
-        if losses:
-            _add_distribution(event.summary, "loss", health.of_piece(np.array(losses)), np.array(losses))
+        if losses.size:
+            _add_distribution(event.summary, LOSS, health.of_piece(losses), losses)
+        estimated = any(measure.health.estimated for measure in census.of(GRADIENTS))
         for tag, value in _gradient_norms(census):
             _add_scalar(event.summary, tag, value)
+            if estimated:
+                event.summary.value[-1].metadata.summary_description = _ESTIMATED
         self._append(event)
 
-    def add_update(self, step: int, update: Update) -> None:
-        event = self._event(step=step, wall_time=time.time())
+    def add_update(self, step: int, update: Update, wall_time: float) -> None:
+        event = self._event(step=step, wall_time=wall_time)
         for layer, ratio in _update_ratios(update):
             _add_scalar(event.summary, f"update_ratio/{layer}", ratio)
         self._append(event)

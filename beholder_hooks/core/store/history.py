@@ -1,7 +1,7 @@
 """Keeps stored keyframes and health under the cap in bytes."""
 
 from bisect import bisect_left, insort
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import pairwise
 
 from beholder_hooks.core.data.finding import Finding
@@ -11,6 +11,8 @@ from beholder_hooks.core.store import health_files
 from beholder_hooks.core.store.health_files import Chunk, Span
 
 _MOST_KEYFRAMES = 2000  # in a take: more than a timeline has pixels
+_FEW_KEYFRAMES = 6
+_SMALL_FILES, _TAKE_FILES = 9000, 1000  # bytes set aside for the controls, and for each take's status and findings
 _HEALTH_SHARE = 0.65  # of the room, when both want more
 
 
@@ -22,6 +24,7 @@ class TakeHistory:
         self.steps: list[int] = []
         self.keyframe_bytes: dict[int, int] = {}
         self.chunk_bytes: dict[Span, int] = {}
+        self.live_bytes = 0
         self._findings: list[Finding] = []
 
     def pin(self, findings: Iterable[Finding]) -> None:
@@ -69,13 +72,16 @@ class TakeHistory:
         return True
 
     def discard_some(self) -> bool:
-        if self.steps:
-            self._drop_keyframe(self.steps[0])
-        elif self.chunk_bytes:
-            self._drop_chunk(min(self.chunk_bytes))
-        else:
-            return False
-        return True
+        """Drops the oldest keyframe, or else the oldest health, that no finding needs."""
+        pinned = self._pinned(self.steps)
+        marks = [step for finding in self._findings for step in (finding.first_step, finding.last_step)]
+        steps = [step for step in self.steps if step not in pinned]
+        spans = [span for span in self.chunk_bytes if not any(span[0] <= mark <= span[1] for mark in marks)]
+        if steps:
+            self._drop_keyframe(steps[0])
+        elif spans:
+            self._drop_chunk(min(spans))
+        return bool(steps or spans)
 
     def _pinned(self, steps: list[int]) -> set[int]:
         """Around each finding: the last good step, the first bad one, and the one at which it was found."""
@@ -93,29 +99,35 @@ class TakeHistory:
 
 
 class History:
-    """All takes of one Beholder share the cap."""
+    """All takes of one Beholder share the cap. Only what a finding needs may exceed it."""
 
     def __init__(self, cap: int) -> None:
         self.cap = cap
+        self.other_bytes = 0  # outside the takes, but under the cap
         self._takes: list[TakeHistory] = []
 
     def start(self, folder: Folder) -> TakeHistory:
-        self._takes = [take for take in self._takes if take.steps or take.chunk_bytes] + [TakeHistory(folder)]
+        self._takes.append(TakeHistory(folder))
         return self._takes[-1]
 
-    def trim(self, reserved: int) -> None:
-        """`reserved` is the size of the other files that count."""
-        room, takes = self.cap - reserved, self._takes
+    def trim(self) -> None:
+        takes = self._takes
+        room = self.cap - self.other_bytes - _SMALL_FILES - sum(take.live_bytes + _TAKE_FILES for take in takes)
         while len(takes[-1].steps) > _MOST_KEYFRAMES and takes[-1].thin_keyframes():
             pass
         while True:
             health = sum(sum(take.chunk_bytes.values()) for take in takes)
             if health + sum(sum(take.keyframe_bytes.values()) for take in takes) <= room:
                 return
-            ways = [
-                max(takes, key=lambda take: len(take.steps)).thin_keyframes,
-                max(takes, key=lambda take: len(take.chunk_bytes)).thin_health,
-            ]
-            ways = ways[:: -1 if health > _HEALTH_SHARE * room else 1] + [take.discard_some for take in takes[:-1]]
-            if not any(way() for way in ways):
+            if not any(way() for way in self._ways_to_shrink(health_first=health > _HEALTH_SHARE * room)):
                 return
+
+    def _ways_to_shrink(self, health_first: bool) -> list[Callable[[], bool]]:
+        """The least harmful first. Old takes go before the newest is thinned to almost nothing."""
+        takes = self._takes
+        by_length = sorted(takes, key=lambda take: -len(take.steps))
+        keyframes = [take.thin_keyframes for take in by_length if len(take.steps) > _FEW_KEYFRAMES]
+        health = [take.thin_health for take in sorted(takes, key=lambda take: -len(take.chunk_bytes))]
+        old = [take.discard_some for take in takes[:-1]]
+        last = takes[-1].thin_keyframes
+        return [*health, *keyframes, *old, last] if health_first else [*keyframes, *old, last, *health]

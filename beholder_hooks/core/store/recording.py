@@ -9,32 +9,31 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from beholder_hooks.core.data.controls import Controls
+from beholder_hooks.core.data.problem import Problem
 from beholder_hooks.core.data.section import Section
 from beholder_hooks.core.files.folder import Folder
 from beholder_hooks.core.files.logdir import open_logdir
-from beholder_hooks.core.files.remote import RemoteFolder
 from beholder_hooks.core.render import encode, images, sheet
 from beholder_hooks.core.store.paths import RECORDINGS
-from beholder_hooks.core.training.guard import Guard
 
 ENCODE_WAIT = 15.0
 
 
 class Recorder:
-    def __init__(self, store: Folder, guard: Guard) -> None:
+    def __init__(self, store: Folder, tell: Callable[[Problem], None]) -> None:
         self._destination = self._folder = store / RECORDINGS
-        self._guard = guard
+        self._tell = tell
         self._name: str | None = None
         self._shapes: object = None
         self._count = 0
         self._encoders: list[tuple[str, subprocess.Popen[str]]] = []
 
     def add(self, step: int, sections: Sequence[Section], controls: Controls, total: int) -> None:
-        if isinstance(self._folder, RemoteFolder):  # FFmpeg needs files, and an upload for each frame would be dear
+        if not self._folder.is_local:  # FFmpeg needs files, and an upload for each frame would be dear
             self._folder = open_logdir(tempfile.mkdtemp(prefix="beholder-"))
         shapes = [(section.name, section.shape) for section in sections]
         if shapes != self._shapes or not (self._folder / str(self._name)).exists():
@@ -48,9 +47,11 @@ class Recorder:
 
     def stop(self) -> None:
         name, self._name = self._name, None
-        with self._guard("encode a recording", defer=True):
+        try:
             if name is not None and shutil.which("ffmpeg") and (self._folder / name).exists():
                 self._start_encoder(name)
+        except Exception as error:
+            self._tell(Problem.of("encode a recording", "", error))
 
     def tend(self, recording: bool) -> None:
         """Ends the recording if it was switched off, and reports encoders that failed."""
@@ -63,7 +64,7 @@ class Recorder:
                 with encoder.stderr:
                     if encoder.returncode:
                         why = OSError(f"{encoder.stderr.read().strip()}; its frames are in {self._folder / name}")
-                        self._guard.fail("encode a recording", "", why, defer=True)
+                        self._tell(Problem.of("encode a recording", "", why))
         if self._folder is not self._destination and self._name is None and not self._encoders:
             self._upload()
 

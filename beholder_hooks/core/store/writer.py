@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from beholder_hooks.core.data.census import Census
 from beholder_hooks.core.data.finding import Finding
 from beholder_hooks.core.data.section import Section
 from beholder_hooks.core.files.folder import Folder
@@ -17,7 +16,6 @@ from beholder_hooks.core.store.status import Status
 
 _CHUNK_BYTES, _ROW_BYTES = 256_000, 8 * COLUMNS
 _MOST_RESUMED, _BEATS_TO_TELL = 20, 3
-_SMALL_FILES = 10_000  # bytes set aside for the status and the like
 
 
 def _resumed_from(store: Folder, earlier: list[str], first_step: int) -> tuple[str, Status] | None:
@@ -41,10 +39,8 @@ class TakeWriter:
             job=job, continues=self._before[0] if self._before else "", first_step=first_step, step=first_step
         )
         self._store = store
-        self.other_bytes = 0  # outside the take, but under its cap
         self._history = history
         self._stored = history.start(self.folder)
-        self._live_bytes = 0
         self._chunk, self._stored_rows = Chunk(), 0
         self._stored_as: list[Span] = []
         self._findings: Sequence[Finding] | None = None  # those yet to be written
@@ -60,36 +56,44 @@ class TakeWriter:
     def write_live(self, step: int, sections: Sequence[Section]) -> None:
         data = frame_files.dump(step, sections)
         self.folder.write(LIVE, data)
-        before, self._live_bytes = self._live_bytes, max(self._live_bytes, sum(map(len, data)))
-        if self._live_bytes > before:
-            self._trim()
+        if (size := sum(map(len, data))) > self._stored.live_bytes:
+            self._stored.live_bytes = size
+            self._history.trim()
 
     def write_keyframe(self, step: int, sections: Sequence[Section]) -> None:
         self._stored.write_keyframe(step, frame_files.dump(step, sections))
-        self._trim()
+        self._history.trim()
 
-    def set_findings(self, findings: Sequence[Finding]) -> None:
-        self._findings = findings
+    def write_findings(self, findings: Sequence[Finding]) -> None:
+        """If that fails, each `flush` tries again."""
         self._stored.pin(findings)
+        self._findings = findings
+        self.folder.write(finding_files.PATH, finding_files.dump(findings))
+        self._findings = None
 
-    def add_census(self, census: Census, wall_time: float) -> None:
+    def add_health(self, rows: Chunk) -> None:
+        """`rows` are of one step."""
+        step = rows.span[0]
         full = self._chunk.size * _ROW_BYTES >= min(_CHUNK_BYTES, self._history.cap // 32)
-        if full and census.step != self._chunk.span[1]:
+        if full and step != self._chunk.span[1]:
             try:
                 self.flush()
             finally:  # if the disk is full, these rows are lost, and memory stays bounded
                 self._chunk, self._stored_as, self._stored_rows = Chunk(), [], 0
-        self._chunk.add(census, wall_time)
+        self._chunk.absorb(rows, [step])
 
     def flush(self) -> None:
         """The open chunk is written anew each time, under a name with its new last step, until it is full."""
+        if self._findings is not None:
+            self.write_findings(self._findings)
         if self._chunk.size > self._stored_rows:
             self._stored.write_chunk(self._chunk, self._stored_as)
             self._stored_as, self._stored_rows = [self._chunk.span], self._chunk.size
-        if self._findings is not None:
-            self.folder.write(finding_files.PATH, finding_files.dump(self._findings))
-            self._findings = None
-        self._trim()
+            self._history.trim()
 
-    def _trim(self) -> None:
-        self._history.trim(self._live_bytes + self.other_bytes + _SMALL_FILES)
+    def retire(self) -> None:
+        """A newer take has begun, and nothing more will come for this one."""
+        self.flush()
+        if self._stored.live_bytes:
+            self._stored.live_bytes = 0
+            self.folder.remove(LIVE)

@@ -1,12 +1,23 @@
 """The governor: it spaces captures so that they take a fixed share of the time."""
 
 from collections import deque
+from enum import Enum, auto
 from statistics import median
 
 LIVE_SHARE = 0.033  # on top of the unwatched costs, which stay under `overhead`
 HANDOVER_SECONDS = 4e-4  # of a frame, which no timer sees: the worker wakes, and training waits for the GIL
-# Shares of `overhead`. The rest is left for the cheap canaries, for polling, and for the caches that we disturb.
+# Shares of `overhead`. The rest is left for start-up, for the cheap canaries, for polling, and for the caches that
+# we disturb.
 KEYFRAME_SHARE, CENSUS_SHARE, CANARY_SHARE = 0.08, 0.17, 0.15
+
+
+class Purpose(Enum):
+    """Each has an account."""
+
+    LIVE = auto()
+    KEYFRAME = auto()
+    CENSUS = auto()
+    CANARY = auto()
 
 
 class Account:
@@ -22,6 +33,15 @@ class Account:
 
     def forgive(self) -> None:
         self.solvent_at = 0.0
+
+
+def accounts(overhead: float) -> dict[Purpose, Account]:
+    return {
+        Purpose.LIVE: Account(LIVE_SHARE, patience=1.0),
+        Purpose.KEYFRAME: Account(KEYFRAME_SHARE * overhead),
+        Purpose.CENSUS: Account(CENSUS_SHARE * overhead),
+        Purpose.CANARY: Account(CANARY_SHARE * overhead, patience=1.0),
+    }
 
 
 class Typical:

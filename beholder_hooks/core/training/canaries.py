@@ -7,12 +7,17 @@ The earliest layer is the last that the backward pass visits, so its gradient ca
 import sys
 from collections import deque
 from collections.abc import Callable, Mapping
+from concurrent.futures import CancelledError
+from concurrent.futures import TimeoutError as FutureTimeoutError
+from dataclasses import replace
 from functools import partial
 from math import inf, isfinite
 from typing import Any
 
+import numpy as np
+
 from beholder_hooks.core.data.census import Census, Trip
-from beholder_hooks.core.data.sources import ARRAYS, GRADIENTS, WEIGHTS
+from beholder_hooks.core.data.sources import ARRAYS, GRADIENTS, LOSS, WEIGHTS, in_source
 from beholder_hooks.core.measure import backends
 from beholder_hooks.core.measure.backends import GAUGE_VALUES, Pending
 from beholder_hooks.core.measure.tensor_reader import TensorReader
@@ -21,53 +26,49 @@ from beholder_hooks.core.training.catalog import Catalog
 from beholder_hooks.core.training.guard import Guard
 
 SURGE = 30  # a loss or gradient this many times its earlier level asks for a census
-_MOST_PENDING = 256
+_MOST_PENDING, _MOST_TRIPS, _MOST_LOSSES = 256, 64, 1000
+_LOSS_WAIT = 1.0  # seconds: a framework's thread reports the loss, and it may never do so
 _LARGEST = sys.float_info.max
 
 
 class _Canary:
-    __slots__ = ("bound", "cheap", "gauge", "history", "name", "read", "step", "tensor", "type", "value")
+    __slots__ = ("bound", "cheap", "gauge", "history", "pending", "source", "step", "tensor", "type", "value")
 
-    def __init__(self, name: str, surges: bool) -> None:
-        self.name = name
+    def __init__(self, source: str) -> None:
+        self.source = source
         self.tensor: Tensor | None = None
-        self.read: Callable[[], Any] | None = None
         self.step: int | None = None
         self.value = 0.0
-        self.bound = 0.0 if surges else _LARGEST  # up to this size, a figure is no news
-        self.history: deque[float] = deque(maxlen=1000 if name == "loss" else 0)
+        self.bound = 0.0 if source in (LOSS, GRADIENTS) else _LARGEST  # up to this size, a figure is no news
+        self.history: deque[float] = deque(maxlen=_MOST_LOSSES * (source == LOSS))
+        self.pending: deque[tuple[int, Pending]] = deque(maxlen=_MOST_PENDING)
         self.type: type | None = None  # of the array for which `gauge` was chosen
         self.cheap = False  # checking it costs no more than accounting for it would
         self.gauge: Callable[[Any], float | Pending]
 
-    def watch(self, tensor: Tensor) -> None:
-        self.tensor, self.read, self.type = tensor, tensor.read, None
-
-    def route(self, array: Any) -> None:
-        signed = self.name == "loss"
-        shortcut = backends.shortcut_for(array, signed)
-        self.gauge = shortcut or partial(backends.figure_of, signed=signed)
-        self.type, self.cheap = type(array), shortcut is not None
+    def figure(self, given: Any) -> float | Pending | None:
+        array = self.tensor.read() if self.tensor else _first(given) if self.source == ARRAYS else given
+        if array is None:
+            return None
+        if type(array) is not self.type:
+            shortcut = backends.shortcut_for(array, signed=self.source == LOSS)
+            self.gauge = shortcut or partial(backends.figure_of, signed=self.source == LOSS)
+            self.type, self.cheap = type(array), shortcut is not None
+        return self.gauge(array)
 
 
 class Canaries:
     def __init__(self, guard: Guard) -> None:
+        self.fixed = False  # the first choice of tensor stays, so that all ranks watch the same one
         self.trips: list[Trip] = []
         self.surged = False
-        self.settled = False  # keep the first choice, so that all ranks watch the same tensor
-        self.pending: deque[tuple[_Canary, int, Pending]] = deque(maxlen=_MOST_PENDING)
+        self.pending = False  # a device has yet to deliver a figure
         self._guard = guard
-        self._canaries = {kind: _Canary(kind, kind in ("loss", GRADIENTS)) for kind in _KINDS}
-        self.losses = self._canaries["loss"].history
+        self._canaries = {source: _Canary(source) for source in (WEIGHTS, GRADIENTS, ARRAYS, LOSS)}  # as collected
 
     @property
     def weights_are_cheap(self) -> bool:
         return self._canaries[WEIGHTS].cheap
-
-    @property
-    def loss(self) -> float | None:
-        canary = self._canaries["loss"]
-        return None if canary.step is None else canary.value
 
     @property
     def all_ranks_have_bad_weights(self) -> bool:
@@ -76,99 +77,112 @@ class Canaries:
         reader = None if isfinite(canary.value) or canary.tensor is None else TensorReader.open(canary.tensor)
         return reader is not None and "shard" not in reader.note
 
+    def tensor(self, source: str) -> Tensor | None:
+        return self._canaries[source].tensor
+
+    def loss_at(self, step: int) -> float | None:
+        canary = self._canaries[LOSS]
+        return canary.value if canary.step == step else None
+
+    def pop_losses(self) -> np.ndarray:
+        history = self._canaries[LOSS].history
+        losses = np.array(history, np.float64)
+        history.clear()
+        return losses
+
+    def pop_trips(self) -> tuple[Trip, ...]:
+        trips, self.trips = tuple(self.trips), []
+        return trips
+
     def choose(self, census: Census, catalog: Catalog) -> None:
         """The smallest tensor of the earliest layer that learns and has a small one."""
-        if self.settled and self._canaries[WEIGHTS].tensor is not None:
+        if self.fixed and self.tensor(WEIGHTS) is not None:
             return
         learning = [m for m in census.of(WEIGHTS) if m.trainable and m.health.count and not m.health.non_finite]
-        reached = [m for m in learning if m.name.replace(WEIGHTS, GRADIENTS, 1) in census.measures] or learning
+        reached = [m for m in learning if in_source(GRADIENTS, m.name) in census.measures] or learning
         if not reached:
             return
         first = next((m for m in reached if m.health.count <= GAUGE_VALUES), reached[0])
         smallest = min((m for m in reached if m.layer == first.layer), key=lambda m: m.health.count)
         for source in (WEIGHTS,) if census.probed else (WEIGHTS, GRADIENTS):
-            name = smallest.name.replace(WEIGHTS, source, 1)
-            tensor = catalog.tensors(source).get(name)
-            if tensor is not None:
-                if name != self._canaries[source].name:
-                    self._canaries[source] = _Canary(name, source == GRADIENTS)
-                self._canaries[source].watch(tensor)
+            if tensor := catalog.tensors(source).get(in_source(source, smallest.name)):
+                canary = self._canaries[source]
+                if canary.tensor is not None and canary.tensor.name != tensor.name:
+                    canary = self._canaries[source] = _Canary(source)
+                canary.tensor, canary.type = tensor, None
                 # Gradients that were taken during the step have been clipped since.
-                if (
-                    self._canaries[source].step is None
-                    and source not in catalog.adapter.in_step_sources
-                    and not census.scaled
-                ):
+                if canary.step is None and source not in catalog.adapter.in_step_sources and not census.scaled:
                     self.check(source, census.step)
 
-    def watches(self, kind: str, belongs: Callable[[Tensor], bool]) -> bool:
-        tensor = self._canaries[kind].tensor
-        return tensor is not None and belongs(tensor)
-
-    def check(self, kind: str, step: int, array: Any = None) -> None:
+    def check(self, source: str, step: int, given: Any = None) -> None:
         """Never waits for a device: a figure that is not ready is read at a later step.
 
         After a training step the caches are cold and each call costs two microseconds, so a quiet check makes few.
         """
-        canary = self._canaries[kind]
+        canary = self._canaries[source]
         try:
-            if canary.read is not None:
-                array = canary.read()
-            elif kind == ARRAYS:
-                array = _first(array)
-            if array is None:
-                return
-            if type(array) is not canary.type:
-                canary.route(array)
-            figure = canary.gauge(array)
+            figure = canary.figure(given)
         except Exception as error:
-            self._guard.fail("show" if kind == ARRAYS else "check the", kind, error)
+            self._guard.fail("show" if source == ARRAYS else "check the", source, error)
             return
         if type(figure) is not float:
-            self.pending.append((canary, step, figure))  # type: ignore[arg-type]
+            if figure is not None:
+                canary.pending.append((step, figure))  # type: ignore[arg-type]
+                self.pending = True
         elif -canary.bound <= figure <= canary.bound:
             canary.step, canary.value = step, figure
             canary.history.append(figure)
         else:
             self._note(canary, step, figure)
 
-    def collect(self, wait: bool = False) -> None:
-        pending = self.pending
-        while pending and (wait or pending[0][2].done()):
-            canary, step, figure = pending.popleft()
-            self._note(canary, step, figure.result(1.0))
+    def correct(self, forecast: int, step: int) -> None:
+        """The gradients were checked while the step ran, before its number was known."""
+        canary = self._canaries[GRADIENTS]
+        if canary.step == forecast:
+            canary.step = step
+        self.trips = [replace(t, step=step) if (t.source, t.step) == (GRADIENTS, forecast) else t for t in self.trips]
+        for at, (checked, figure) in enumerate(list(canary.pending)):
+            canary.pending[at] = step if checked == forecast else checked, figure
 
-    def unchanged(self, kind: str, step: int, arrays: Any) -> bool:
+    def collect(self, wait: bool = False) -> None:
+        """Notes the figures that have arrived, or with `wait` all of them. One that is late stays in line."""
+        for canary in self._canaries.values():
+            while canary.pending and (wait or canary.pending[0][1].done()):
+                step, figure = canary.pending.popleft()
+                try:
+                    self._note(canary, step, figure.result(_LOSS_WAIT if canary.source == LOSS else None))
+                except FutureTimeoutError:
+                    canary.pending.appendleft((step, figure))
+                    break
+                except CancelledError:
+                    continue
+        self.pending = any(canary.pending for canary in self._canaries.values())
+
+    def unchanged(self, source: str, step: int, arrays: Any) -> bool:
         """Whether a source is, as far as we can tell, still as it was at that step's update."""
-        canary = self._canaries[kind]
+        canary = self._canaries[source]
         if canary.step != step:
-            return kind != GRADIENTS
-        array = _first(arrays) if canary.read is None else canary.read()
-        if array is None:
-            return False
-        canary.route(array)
-        figure = canary.gauge(array)
-        return repr(figure if isinstance(figure, float) else figure.result(1.0)) == repr(canary.value)
+            return source != GRADIENTS
+        canary.type = None
+        figure = canary.figure(arrays)
+        return repr(figure if figure is None or isinstance(figure, float) else figure.result()) == repr(canary.value)
 
     def _last_clean(self, canary: _Canary) -> int | None:
         """A finite loss or gradient vouches for the step before. Only the weights can vouch for the optimizer."""
         weights, gradients = self._canaries[WEIGHTS].step, self._canaries[GRADIENTS].step
-        if canary.name != "loss" or canary.step is None or weights is None:
+        if canary.source != LOSS or canary.step is None or weights is None:
             return canary.step
         return min(canary.step, weights if gradients is None else max(weights, min(gradients, canary.step) - 1))
 
     def _note(self, canary: _Canary, step: int, value: float) -> None:
         if not -inf < value < inf:
-            if isfinite(canary.value):
-                self.trips.append(Trip(canary.name, self._last_clean(canary), step))
+            if isfinite(canary.value) and len(self.trips) < _MOST_TRIPS:
+                self.trips.append(Trip(canary.source, self._last_clean(canary), step))
         elif abs(value) > canary.bound:
             self.surged |= canary.bound > 0
             canary.bound = min(SURGE * abs(value), _LARGEST)
         canary.step, canary.value = step, value
         canary.history.append(value)
-
-
-_KINDS = ("loss", WEIGHTS, GRADIENTS, ARRAYS)
 
 
 def _first(arrays: Any) -> Any:

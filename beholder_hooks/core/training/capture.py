@@ -2,10 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import replace
-from itertools import islice
+from dataclasses import dataclass, field, replace
+from functools import partial
 from math import prod
-from time import perf_counter
 
 import numpy as np
 
@@ -15,116 +14,172 @@ from beholder_hooks.core.data.demand import Demand
 from beholder_hooks.core.data.options import Options
 from beholder_hooks.core.data.sampling import Limit, Region
 from beholder_hooks.core.data.section import Section
-from beholder_hooks.core.data.sources import FRAME, WEIGHTS
+from beholder_hooks.core.data.sources import FRAME, SOURCES, WEIGHTS
 from beholder_hooks.core.measure import measuring
+from beholder_hooks.core.measure.backends import Slices, Transfer
 from beholder_hooks.core.measure.tensor_reader import TensorReader
 from beholder_hooks.core.measure.tensors import Tensor
 from beholder_hooks.core.render.sheet import MOST_TILES, tile_limit
+from beholder_hooks.core.training.catalog import Catalog
 from beholder_hooks.core.training.guard import Guard
-from beholder_hooks.core.training.schedule import Plan
+from beholder_hooks.core.training.plan import Depth, Plan
+from beholder_hooks.core.training.stopwatch import Stopwatch
 
 RECORDED = "recorded"  # in the place of a region, in the keys of `Capture.live`
 _KEYFRAME_VALUES = 400_000  # for each source
 _SHOW_ALL_VALUES = 3_000_000
 _FEWEST_KEYFRAMES = 8  # that must fit into the history
+_SAMPLED_VALUES = 150_000_000  # that a sampled census reads of each source, at an `overhead` of 1
+_FEWEST_SAMPLED = 1_000_000, 16_384  # of a source, and of a tensor
+
+
+@dataclass
+class Snapshot:
+    """What was taken of one tensor."""
+
+    keyframe: Section | None = None
+    live: dict[Hashable, Section] = field(default_factory=dict)
+    measure: Measure | None = None
+    sample: np.ndarray | None = None  # of a weight, for the update ratio
+    transfers: list[Transfer] = field(default_factory=list)  # until they are done, the sections hold no values
+
+    def note(self, note: str) -> None:
+        self.keyframe = self.keyframe and replace(self.keyframe, notes=(*self.keyframe.notes, note))
+        self.live = {key: replace(section, notes=(*section.notes, note)) for key, section in self.live.items()}
 
 
 class Capture:
     """It may be opened before its step, for what exists only during the step, and its plan may grow until the end."""
 
-    def __init__(self, plan: Plan, step: int, options: Options, guard: Guard) -> None:
+    def __init__(self, plan: Plan, step: int, options: Options, guard: Guard, stopwatch: Stopwatch) -> None:
         self.plan = plan
         self.step = step  # a forecast, until the step is over
-        self.keyframe: dict[str, Section] = {}
-        self.live: dict[Hashable, Section] = {}
-        self.measures: dict[str, Measure] = {}
-        self.samples: dict[str, np.ndarray] = {}  # of the weights, for the update ratio
-        self.recordable = 0  # how many tensors the recorded source has
-        self.seconds: defaultdict[str, float] = defaultdict(float)  # by purpose, and "all"
-        self._options = options
-        self._guard = guard
-        self._regions: defaultdict[str, list[Region | None]] = defaultdict(list)
-        self._live: Demand | None = None
-        self._tiles = 0
+        self.stopwatch = stopwatch
+        self.snapshots: dict[str, Snapshot] = {}
+        self.unread: set[str] = set()  # tensors at which we failed
+        self.saw_backward = False  # its gradients are as a backward pass left them
+        self.recordable: set[str] = set()  # the tensors of the recorded source
+        self._options, self._guard = options, guard
+        self._recorded: set[str] = set()
+        self._regions: dict[str, list[Region | None]] | None = None
 
-    def go_live(self, demand: Demand) -> None:
-        self._live = demand
-        for name, region in demand.views:
-            self._regions[name].append(region)
+    def keyframe(self) -> dict[str, Section]:
+        return {name: self._dated(each.keyframe) for name, each in self.snapshots.items() if each.keyframe}
 
-    @property
-    def demand(self) -> Demand | None:
-        return self._live
+    def live(self) -> dict[Hashable, Section]:
+        return {key: self._dated(section) for each in self.snapshots.values() for key, section in each.live.items()}
 
-    def wants(self, source: str) -> bool:
+    def measures(self) -> dict[str, Measure]:
+        return {name: each.measure for name, each in self.snapshots.items() if each.measure}
+
+    def samples(self) -> dict[str, np.ndarray]:
+        return {name: each.sample for name, each in self.snapshots.items() if each.sample is not None}
+
+    def transfers(self) -> list[Transfer]:
+        return [transfer for each in self.snapshots.values() for transfer in each.transfers]
+
+    def wanted(self, source: str, tensors: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
         plan = self.plan
-        if plan.keyframe or (plan.census and source != FRAME) or (plan.ratios and source == WEIGHTS):
-            return True
-        return self._live is not None and source in self._live.sources
+        if plan.stores or (plan.ratios and source == WEIGHTS) or (plan.live and plan.live.recorded == source):
+            return tensors
+        return {name: tensors[name] for name in self._on_screen() if name in tensors}
 
-    def add(self, source: str, tensors: Mapping[str, Tensor], among: int | None = None) -> None:
+    def collect(self, catalog: Catalog, sources: Iterable[str]) -> None:
+        """Adds those of these sources that the plan wants, as they are now."""
+        for source in filter(self.plan.wants, sources):
+            with self._guard("list the", source):
+                self.add(source, catalog.tensors(source))
+        catalog.forget_probe()
+
+    def add(self, source: str, tensors: Mapping[str, Tensor], among: int | None = None, note: str = "") -> None:
         """A source whose tensors come one by one says how many it has in `among`."""
-        plan, recorded = self.plan, set()
-        if self._live is not None and source == self._live.recorded:
-            recorded = set(islice((name for name, each in tensors.items() if each.shown), MOST_TILES - self._tiles))
-            self._tiles += len(recorded)
-            self.recordable += sum(each.shown for each in tensors.values())
-        if plan.keyframe or plan.census or plan.ratios or recorded:
-            readers = self._read(tensors.values())
-        else:
-            readers = self._read(tensors[name] for name in self._regions if name in tensors)
+        snapshots = self.read(source, tensors, among)
+        for snapshot in snapshots.values() if note else ():
+            snapshot.note(note)
+        self.snapshots.update(snapshots)
+
+    def read(self, source: str, tensors: Mapping[str, Tensor], among: int | None = None) -> dict[str, Snapshot]:
+        """As `add`, but leaves it to the caller which snapshots to keep."""
+        plan, snapshots = self.plan, {}
+        readers = self._open(self.wanted(source, tensors).values())
+        tiles = self._choose_tiles(tensors) if plan.live and plan.live.recorded == source else 0
         overview = self._keyframe_limit(source, readers, among) if plan.keyframe else None
+        most = self._census_limit(readers, among) if plan.census is Depth.SAMPLED else None
         for reader in readers:
             try:
-                self._take(source, reader, overview, (among or len(recorded)) * (reader.tensor.name in recorded))
+                snapshots[reader.tensor.name] = self._take(source, reader, overview, among or tiles, most)
             except Exception as error:
-                self._guard.fail("show", reader.tensor.name, error)
+                self._fail(reader.tensor, error)
+        return snapshots
 
-    def amend(self, name: str, *, note: str = "", role: str = "") -> None:
-        """For what is learned about an activation only after it was taken."""
-        if note:
-            for sections in (self.keyframe, self.live):
-                for key in [key for key in (name, (name, None)) if key in sections]:
-                    sections[key] = replace(sections[key], notes=(*sections[key].notes, note))  # type: ignore[index]
-        if role and name in self.measures:
-            self.measures[name] = replace(self.measures[name], role=role)
+    def _take(
+        self, source: str, reader: TensorReader, overview: Limit | None, tiles: int, most: int | None
+    ) -> Snapshot:
+        plan, stopwatch, tensor, snapshot = self.plan, self.stopwatch, reader.tensor, Snapshot()
+        copy = reader.copy
+        if reader.is_queued:
+            stopwatch.wait(lambda: reader.scale)
+            if plan.census or plan.ratios:
+                stopwatch.wait(partial(reader.backend.wait, reader.array))
+            else:
+                copy = partial(self._start_copy, reader, snapshot)
+        started = stopwatch.read()
+        if plan.live is not None:
+            for region in self._on_screen().get(tensor.name, ()):
+                limit = _in_window(sampling.limit_for(tensor.name, region), plan.live)
+                snapshot.live[tensor.name, region] = reader.section(self.step, limit, region, copy)
+            if tensor.name in self._recorded:
+                limit = _in_window(sampling.IMAGE if source == FRAME else tile_limit(tiles), plan.live, tiles)
+                snapshot.live[tensor.name, RECORDED] = reader.section(self.step, limit, None, copy)
+        shown = stopwatch.read()
+        stopwatch.live += shown - started
+        if overview is not None and tensor.shown:
+            snapshot.keyframe = reader.section(self.step, overview, None, copy)
+            stopwatch.keyframe += stopwatch.read() - shown
+        if plan.census and SOURCES[source].measured:
+            is_full = plan.census >= Depth.SAMPLED
+            snapshot.measure = measuring.measure(reader, most) if is_full else measuring.measure_for_histogram(reader)
+        if plan.ratios and source == WEIGHTS and tensor.trainable:
+            snapshot.sample = snapshot.measure.sample if snapshot.measure else measuring.spread(reader)
+        return snapshot
 
-    def settle(self, step: int) -> None:
-        """Corrects the forecast of the step."""
-        if step != self.step:
-            self.step = step
-            self.keyframe = {key: replace(section, step=step) for key, section in self.keyframe.items()}
-            self.live = {key: replace(section, step=step) for key, section in self.live.items()}
+    def _start_copy(self, reader: TensorReader, snapshot: Snapshot, slices: Slices) -> np.ndarray:
+        if started := reader.backend.start_copy(reader.array, slices, reader.scale):
+            snapshot.transfers.append(started[1])
+            return started[0]
+        self.stopwatch.wait(partial(reader.backend.wait, reader.array))
+        return reader.copy(slices)
 
-    def _take(self, source: str, reader: TensorReader, overview: Limit | None, tiles: int) -> None:
-        name, started = reader.tensor.name, perf_counter()
-        for region in self._regions.get(name, ()):
-            self.live[name, region] = reader.section(
-                self.step, self._in_window(sampling.limit_for(name, region)), region
-            )
-        if tiles:
-            limit = sampling.IMAGE if source == FRAME else tile_limit(tiles)
-            self.live[name, RECORDED] = reader.section(self.step, self._in_window(limit, tiles))
-        shown = perf_counter()
-        if overview is not None and reader.tensor.shown:
-            self.keyframe[name] = reader.section(self.step, overview)
-        kept = perf_counter()
-        if self.plan.census and source != FRAME:
-            self.measures[name] = (measuring.estimate if self.plan.light else measuring.measure)(reader)
-        if self.plan.ratios and source == WEIGHTS and reader.tensor.trainable:
-            self.samples[name] = self.measures[name].sample if self.plan.census else measuring.spread(reader)
-        self.seconds["live"] += shown - started
-        self.seconds["keyframe"] += kept - shown
-
-    def _read(self, tensors: Iterable[Tensor]) -> list[TensorReader]:
+    def _open(self, tensors: Iterable[Tensor]) -> list[TensorReader]:
         readers = []
         for tensor in tensors:
             try:
                 if reader := TensorReader.open(tensor):
                     readers.append(reader)
             except Exception as error:
-                self._guard.fail("show", tensor.name, error)
+                self._fail(tensor, error)
         return readers
+
+    def _fail(self, tensor: Tensor, error: Exception) -> None:
+        self.unread.add(tensor.name)
+        self._guard.fail("show", tensor.name, error)
+
+    def _dated(self, section: Section) -> Section:
+        return section if section.step == self.step else replace(section, step=self.step)
+
+    def _on_screen(self) -> Mapping[str, list[Region | None]]:
+        if self._regions is None and self.plan.live is not None:
+            self._regions = defaultdict(list)
+            for name, region in self.plan.live.views:
+                self._regions[name].append(region)
+        return self._regions or {}
+
+    def _choose_tiles(self, tensors: Mapping[str, Tensor]) -> int:
+        for name in (name for name, tensor in tensors.items() if tensor.shown):
+            self.recordable.add(name)
+            if len(self._recorded) < MOST_TILES:
+                self._recorded.add(name)
+        return len(self._recorded)
 
     def _keyframe_limit(self, source: str, readers: list[TensorReader], among: int | None) -> Limit:
         room = self._options.history_bytes // (_FEWEST_KEYFRAMES * 3 * 4)  # three sources of float32
@@ -133,15 +188,24 @@ class Capture:
             return replace(sampling.IMAGE, values=max(min(sampling.IMAGE.values, room), 1))
         most = Limit(*[_SHOW_ALL_VALUES] * 3) if show_all else sampling.OVERVIEW
         total = min(_SHOW_ALL_VALUES if show_all else _KEYFRAME_VALUES, room)
-        sizes = [most.values] * among if among else [min(prod(reader.shape), most.values) for reader in readers]
-        return replace(most, values=min(most.values, total // among + 1) if among else sampling.share(sizes, total))
+        return replace(most, values=_share(total, most.values, readers, among))
 
-    def _in_window(self, limit: Limit, tiles: int = 0) -> Limit:
-        """A long variance window leaves room for fewer values of each step."""
-        demand = self._live
-        assert demand is not None
-        length = variance.window_length(demand.controls)
-        if length == 1 or limit is sampling.IMAGE:
-            return limit
-        room = variance.MOST_VALUES // (2 if demand.recorded else 1) // length // (tiles or len(demand.views))
-        return limit if limit.values <= room else replace(limit, values=room)
+    def _census_limit(self, readers: list[TensorReader], among: int | None) -> int:
+        total = max(int(_SAMPLED_VALUES * self._options.overhead), _FEWEST_SAMPLED[0])
+        return max(_share(total, total, readers, among), _FEWEST_SAMPLED[1])
+
+
+def _share(total: int, most: int, readers: list[TensorReader], among: int | None) -> int:
+    """How many values each tensor may have, up to `most`, so that all of them have `total`."""
+    if among:
+        return min(most, total // among + 1)
+    return sampling.share([min(prod(reader.shape), most) for reader in readers], total)
+
+
+def _in_window(limit: Limit, demand: Demand, tiles: int = 0) -> Limit:
+    """A long variance window leaves room for fewer values of each step."""
+    length = variance.window_length(demand.controls)
+    if length == 1 or limit is sampling.IMAGE:
+        return limit
+    room = variance.MOST_VALUES // (2 if demand.recorded else 1) // length // (tiles or len(demand.views))
+    return limit if limit.values <= room else replace(limit, values=room)

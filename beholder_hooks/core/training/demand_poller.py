@@ -1,21 +1,21 @@
 """Turns `config.json` and the viewers' leases into one Demand."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from beholder_hooks.core.data.controls import Controls
 from beholder_hooks.core.data.demand import Demand
+from beholder_hooks.core.data.problem import Problem
 from beholder_hooks.core.files.folder import Folder, Stamp
 from beholder_hooks.core.files.formats import StoreError
 from beholder_hooks.core.store import config
 from beholder_hooks.core.store.leases import Leases
-from beholder_hooks.core.training.guard import Guard
 
 
 class DemandPoller:
-    def __init__(self, store: Folder, guard: Guard) -> None:
+    def __init__(self, store: Folder, tell: Callable[[Problem], None]) -> None:
         self._store = store
-        self._guard = guard
+        self._tell = tell
         self._leases = Leases(store, store.intervals.lease)
         self._controls = Controls()
         self._read: Stamp | None = None
@@ -39,4 +39,4 @@ class DemandPoller:
             problems = [str(error)]
         self._read = stamp
         if problems:
-            self._guard.warn(config.PATH, f"ignores part of {self._store}/{config.PATH}: {'; '.join(problems)}")
+            self._tell(Problem(config.PATH, f"ignores part of {self._store}/{config.PATH}: {'; '.join(problems)}"))

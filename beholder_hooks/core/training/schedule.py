@@ -1,138 +1,155 @@
-"""What is due at this step. Pure bookkeeping: the time is passed in."""
+"""When captures are due. Pure bookkeeping on the training thread: the time is passed in."""
 
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping
 from math import inf
 
+from beholder_hooks.core.data.census import Census
 from beholder_hooks.core.data.controls import Controls
 from beholder_hooks.core.data.demand import Demand
 from beholder_hooks.core.data.options import Options
-from beholder_hooks.core.data.variance import Windows, window_length
+from beholder_hooks.core.data.section import Section
+from beholder_hooks.core.data.variance import Window, Windows, window_length
 from beholder_hooks.core.files.intervals import LOCAL, Intervals
+from beholder_hooks.core.store.histograms import Pace
 from beholder_hooks.core.training import budget
+from beholder_hooks.core.training.budget import Purpose
+from beholder_hooks.core.training.plan import Depth, Due, Plan
+from beholder_hooks.core.training.stopwatch import Stopwatch
 
 LAST_EARLY_UPDATE = 256
-UNRATIONED_UPDATES = 1024  # after these, a canary that is dear next to a very short step skips some steps
+UNRATIONED_UPDATES = 1024  # after these, a canary that costs much next to a very short step skips some steps
 _CENSUS_SECONDS = 0.25
 _NEVER = 1 << 62
 
 
-@dataclass(frozen=True)
-class Plan:
-    """What to store of a step."""
-
-    keyframe: bool = False
-    census: bool = False
-    light: bool = False  # the census is for histograms alone
-    ratios: bool = False  # sample the weights, to compare them with the step before
-    free: bool = False  # a fixed cost, which no account pays for
-    show_all: bool = False
-
-
 class Schedule:
-    """The worker sets `demand` and pays into the accounts; everything else belongs to the training thread."""
+    """`due` only reads. What was captured is told afterwards, with `record`."""
 
     def __init__(self, options: Options, intervals: Intervals = LOCAL) -> None:
-        self._intervals = intervals
         self.demand = Demand()
-        self.due_at = 0.0  # nothing is due before this time...
+        self.due_at = 0.0  # nothing but fixed histograms is due before this time...
         self.due_update = 0  # ...and this update of the take
+        self.histogram_every = options.histogram_every or 0
         self.slowed = False
-        self.live_account = budget.Account(budget.LIVE_SHARE, patience=1.0)
-        self.keyframe_account = budget.Account(budget.KEYFRAME_SHARE * options.overhead)
-        self.census_account = budget.Account(budget.CENSUS_SHARE * options.overhead)
-        self.canary_account = budget.Account(budget.CANARY_SHARE * options.overhead, patience=1.0)
-        self.windows = Windows(1)
+        self.accounts = budget.accounts(options.overhead)
+        self._intervals = intervals
+        self._windows, self._typical = Windows(1), budget.Typical()
+        self._pace = Pace(options, intervals.histogram) if options.histogram_every is None else None
         self._every_step = options.health == "every_step"
         self._budgeted = options.health == "auto" or options.histogram_every is None  # censuses follow the budget
-        self._light = options.health == "off"
-        self._served = self.demand
+        self._alarms_only = False
         self._fresh = True  # the demand is new and has not had a full window yet
         self._wants_census = self._wants_ratios = False
         self._frame_at = self._keyframe_at = self._census_at = 0.0
 
-    def ask(self, demand: Demand) -> None:
-        if demand != self.demand:
-            self.demand = demand
-            self.due_at = 0.0
+    def due(self, now: float, update: int, step: int, previous: int | None, alarm: bool = False) -> Due:
+        """`previous` is the step of the update before, if this take has had one."""
+        early = update >= self.due_update
+        return Due(
+            demand=self.demand,
+            first=update == 0,
+            early=early,
+            keyframe=now >= self._next_keyframe(),
+            census=self._wants_census or self._every_step or (not early and now >= self._next_census()),
+            histograms=self.has_histograms(step, previous),
+            ratios=self._wants_ratios,
+            frame=now >= self._next_frame(),
+            alarm=alarm,
+        )
+
+    def has_histograms(self, step: int, previous: int | None) -> bool:
+        """Whether `histogram_every` falls on this step, or was jumped over on the way to it."""
+        every = self.histogram_every
+        return bool(every and step // every > (step - 1 if previous is None else previous) // every)
+
+    def allows_histograms(self, census: Census, previous: int | None, now: float, early: bool) -> bool:
+        """Of a census that has been taken. If it does, they count as written."""
+        return self._pace.allows(census, now, early) if self._pace else self.has_histograms(census.step, previous)
+
+    def record(self, plan: Plan, now: float, update: int) -> None:
+        if update >= self.due_update and not plan.charged:
+            later = update < LAST_EARLY_UPDATE and not self._alarms_only
+            self.due_update = 1 << update.bit_length() if later else _NEVER
+        if plan.keyframe:
+            self._keyframe_at = now + self._intervals.keyframe
+        if plan.census >= Depth.SAMPLED or (plan.census and not self.histogram_every):
+            self._census_at, self._wants_census = now + _CENSUS_SECONDS, False
+        self._wants_ratios = False
+        self._forecast()
+
+    def pay(self, plan: Plan, stopwatch: Stopwatch, now: float) -> None:
+        """Listing, hooks and probes go to the account of the rarest purpose that needed them."""
+        measured = bool(plan.census) or plan.ratios
+        rest = stopwatch.total + stopwatch.stall() - stopwatch.live - stopwatch.keyframe
+        if plan.live:
+            self.spend(Purpose.LIVE, now, self._typical(stopwatch.live + rest * (not measured and not plan.keyframe)))
+        if plan.keyframe and plan.charged:
+            self.spend(Purpose.KEYFRAME, now, stopwatch.keyframe + rest * (not measured))
+        if measured and plan.charged:
+            self.spend(Purpose.CENSUS, now, rest)
+
+    def spend(self, purpose: Purpose, now: float, seconds: float) -> None:
+        self.accounts[purpose].spend(now, seconds)
+        self._forecast()
 
     def request(self, *, census: bool = False, ratios: bool = False) -> None:
         """For the next step."""
-        self._wants_census |= census
-        self._wants_ratios |= ratios
-        self.due_at = 0.0
+        if not self._alarms_only:
+            self._wants_census |= census
+            self._wants_ratios |= ratios
+            self._forecast()
 
-    def retire(self) -> None:
-        """For a rank that stores nothing: from now on only a canary calls for a census."""
-        self.demand, self.due_update = Demand(Controls(fps=0)), _NEVER
-        self._every_step = self._budgeted = False
+    def serve(self, demand: Demand) -> None:
+        before, self.demand = self.demand, demand
+        if demand == before:
+            return
+        if before.controls.mode != demand.controls.mode or window_length(demand.controls) != self._windows.length:
+            self._windows = Windows(window_length(demand.controls))
+        elif not demand.watched or not before.watched:
+            self._windows.clear()
+        self._windows.recount()
+        self._fresh, self._frame_at, self.slowed = True, 0.0, False
+        self.accounts[Purpose.LIVE].forgive()  # someone is waiting to see the effect of a click
+        self._forecast()
+
+    def serve_alarms_only(self) -> None:
+        """For a rank that stores nothing: after its first update, only a canary calls for a census."""
+        self._alarms_only, self._every_step, self._budgeted, self.histogram_every = True, False, False, 0
+        self.serve(Demand(Controls(fps=0)))
 
     def restart(self) -> None:
-        self.due_update, self.due_at = 0, 0.0
-        self.windows.clear()
+        """For a new take."""
+        self.due_update, self._wants_ratios = 0, False
+        self._windows.clear()
+        if self._pace:
+            self._pace.restart()
 
-    def plan(self, now: float, update: int) -> Plan:
-        controls = self._current().controls
-        early = update >= self.due_update
-        keyframe = update == 0 or (controls.fps > 0 and (early or now >= self._next_keyframe()))
-        census = self._wants_census or (early and self._budgeted) or now >= self._next_census()
-        plan = Plan(keyframe, census, self._light, self._wants_ratios, early, controls.show_all)
-        self._wants_census = self._wants_ratios = False
-        if early:
-            self.due_update = 1 << update.bit_length() if update < LAST_EARLY_UPDATE else _NEVER
-        if keyframe:
-            self._keyframe_at = now + self._intervals.keyframe
-        if census:
-            self._census_at = now + _CENSUS_SECONDS
-        return plan
-
-    def live(self, now: float, keyframe: bool) -> Demand | None:
-        """The demand, if this step is to be sampled for it."""
-        demand = self._current()
-        # A keyframe alone would replace the watcher's picture with a coarser one.
-        due = now >= self._next_frame() or (keyframe and self.windows.length == 1)
-        return demand if demand.watched and due else None
-
-    def publishes(self, now: float) -> bool:
-        """Whether the live samples just added make a frame. Call it once for each live capture."""
-        windows, period = self.windows, 1 / (self._served.controls.fps or 1)
+    def frame(self, sections: Mapping[Hashable, Section], now: float) -> dict[Hashable, Window] | None:
+        """Takes a step's live samples, and returns each section's window if it is time to show them."""
+        windows, period = self._windows, 1 / (self.demand.controls.fps or 1)
+        frame, solvent_at = windows.add(sections), self.accounts[Purpose.LIVE].solvent_at
         publish = windows.length == 1 or ((windows.full or self._fresh) and now >= self._frame_at)
         if publish:
             self._frame_at = min(max(self._frame_at, now - period / 2), now + period / 2) + period
         if windows.full:
-            self.slowed = self.live_account.solvent_at > max(self._frame_at, now)
+            self.slowed = solvent_at > max(self._frame_at, now)
             publish, self._fresh = publish or self._fresh, False
-            if windows.length == 1 or self.live_account.solvent_at > now:
+            if windows.length == 1 or solvent_at > now:
                 windows.clear()  # sliding costs too much: wait, then fill the window in one burst
-        return publish
+        self._forecast()
+        return frame if publish else None
 
-    def settle(self) -> None:
-        served = self._served
-        keyframe = self._next_keyframe() if served.controls.fps > 0 else inf
-        self.due_at = min(keyframe, self._next_census(), self._next_frame() if served.watched else inf)
-        if self.demand is not served or self._wants_census or self._wants_ratios:
-            self.due_at = 0.0
-
-    def _current(self) -> Demand:
-        before, demand = self._served, self.demand
-        if demand is before:
-            return demand
-        self._served = demand
-        if before.controls.mode != demand.controls.mode or window_length(demand.controls) != self.windows.length:
-            self.windows = Windows(window_length(demand.controls))
-        elif not demand.watched or not before.watched:
-            self.windows.clear()
-        self.windows.recount()
-        self._fresh, self._frame_at, self.slowed = True, 0.0, False
-        self.live_account.forgive()  # someone is waiting to see the effect of a click
-        return demand
+    def _forecast(self) -> None:
+        keyframe = self._next_keyframe() if self.demand.controls.fps > 0 else inf
+        frame = self._next_frame() if self.demand.watched else inf
+        at_once = self._wants_census or self._wants_ratios or self._every_step
+        self.due_at = 0.0 if at_once else min(keyframe, self._next_census(), frame)
 
     def _next_frame(self) -> float:
-        return 0.0 if self.windows.filling else max(self._frame_at, self.live_account.solvent_at)
+        return 0.0 if self._windows.filling else max(self._frame_at, self.accounts[Purpose.LIVE].solvent_at)
 
     def _next_keyframe(self) -> float:
-        return max(self._keyframe_at, self.keyframe_account.solvent_at)
+        return max(self._keyframe_at, self.accounts[Purpose.KEYFRAME].solvent_at)
 
     def _next_census(self) -> float:
-        if self._every_step:
-            return 0.0
-        return max(self._census_at, self.census_account.solvent_at) if self._budgeted else inf
+        return max(self._census_at, self.accounts[Purpose.CENSUS].solvent_at) if self._budgeted else inf

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from time import perf_counter
 
 from beholder_hooks.core.data.options import Options
 from beholder_hooks.core.data.sources import ACTIVATIONS
@@ -23,10 +22,8 @@ class CaptureTap:
 
     @contextmanager
     def taking(self, name: str) -> Iterator[None]:
-        started = perf_counter()
-        with self._guard("show the activations of", name):
+        with self._capture.stopwatch.running(), self._guard("show the activations of", name):
             yield
-        self._capture.seconds["all"] += perf_counter() - started
 
     def take(self, tensor: Tensor, among: int) -> None:
         name = self._prefix + tensor.name
@@ -34,8 +31,13 @@ class CaptureTap:
             self._capture.add(ACTIVATIONS, {name: replace(tensor, name=name)}, among)
 
     def amend(self, name: str, *, note: str = "", role: str = "") -> None:
-        self._capture.amend(self._prefix + name, note=note, role=role)
+        snapshot = self._capture.snapshots.get(self._prefix + name)
+        if snapshot and note:
+            snapshot.note(note)
+        if snapshot and snapshot.measure and role:
+            snapshot.measure = replace(snapshot.measure, role=role)
 
     def extent(self, name: str) -> float:
-        measure = self._capture.measures.get(self._prefix + name)
+        snapshot = self._capture.snapshots.get(self._prefix + name)
+        measure = snapshot and snapshot.measure
         return max(-measure.health.min, measure.health.max) if measure else 0.0

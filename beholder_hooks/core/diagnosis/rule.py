@@ -1,0 +1,45 @@
+"""What a rule is: measurements in, evidence out. To add one, implement `Rule` and list it in `rules.py`."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from beholder_hooks.core.data.census import Census
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    """The facts behind one finding. Each rule subclasses it with its own figures, and words them in `message`."""
+
+    tensor: str
+    first_step: int
+    last_step: int
+    case: str = ""  # which form of the fault it is, for a rule that knows several
+    estimated: bool = False  # some of the tensors behind it were only sampled
+    # The doctor fills in these:
+    preceded_by: tuple[str, ...] = ()  # the kinds of finding that it has absorbed
+    rank: int | None = None  # on which it was seen, unless that is rank 0
+
+    @property
+    def key(self) -> Hashable:
+        """Evidence with the same key is the same finding, however its other fields have changed."""
+        return self.tensor, self.case, self.first_step
+
+    def message(self) -> str:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Verdict:
+    evidence: tuple[Evidence, ...] = ()  # all that stands now
+    present: bool = False  # the fault is there now, or seems to be, and so explains what follows from it
+    look_again: bool = False  # another census at the next step would help
+
+
+class Rule(Protocol):
+    def observe(self, census: Census, standing: tuple[Any, ...]) -> Verdict:
+        """`standing` is this rule's evidence that has been reported so far.
+
+        The verdict keeps a finding by returning its evidence, extends it by returning a changed copy, withdraws it
+        by leaving it out, and repeats it by adding evidence with another key.
+        """

@@ -1,0 +1,150 @@
+"""All that the training thread and the worker share: frozen messages, and the queues that carry them."""
+
+import threading
+from collections import deque
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+from queue import SimpleQueue
+
+import numpy as np
+
+from beholder_hooks.core.data.census import Census
+from beholder_hooks.core.data.demand import Demand
+from beholder_hooks.core.data.finding import Finding
+from beholder_hooks.core.data.problem import Problem
+from beholder_hooks.core.data.section import Section
+from beholder_hooks.core.data.variance import Window
+from beholder_hooks.core.store.health_files import Chunk
+from beholder_hooks.core.store.histograms import Update
+from beholder_hooks.core.training.budget import Purpose
+
+_OBJECT_BYTES = 1500  # of the Python objects around one array
+
+
+@dataclass(frozen=True)
+class Message:
+    take: int  # counted from 0 in each engine
+
+
+# Small and urgent: the worker handles these as they come, and none is ever dropped.
+
+
+@dataclass(frozen=True)
+class OpenTake(Message):
+    first_step: int
+    previous_step: int  # the last of the take before
+    job: str
+
+
+@dataclass(frozen=True)
+class Findings(Message):
+    findings: tuple[Finding, ...]  # all that stand
+
+
+@dataclass(frozen=True)
+class Notes(Message):
+    """The training thread's part of the status."""
+
+    slowed: bool = False
+    errors: tuple[str, ...] = ()
+    sources: tuple[str, ...] = ()
+    remarks: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Close(Message):
+    last_step: int
+
+
+@dataclass(frozen=True)
+class LiveFrame(Message):
+    """The newest replaces any that the worker has not begun."""
+
+    step: int
+    windows: Mapping[Hashable, Window]
+    demand: Demand
+    recordable: int  # how many tensors the recorded source has
+
+
+@dataclass(frozen=True)
+class Bulk(Message):
+    """History. It waits its turn, and is dropped if too much is waiting."""
+
+    charged: bool
+
+    @property
+    def size(self) -> int:
+        """The bytes that it keeps alive."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Keyframe(Bulk):
+    step: int
+    sections: tuple[Section, ...]
+
+    @property
+    def size(self) -> int:
+        return _size(section.sample for section in self.sections)
+
+
+@dataclass(frozen=True)
+class Pills(Bulk):
+    rows: Chunk  # of one census; the sender keeps no reference
+
+    @property
+    def size(self) -> int:
+        return _size(self.rows.parts) + 300 * len(self.rows.tensors)
+
+
+@dataclass(frozen=True)
+class Histograms(Bulk):
+    census: Census
+    losses: np.ndarray  # since the last histograms
+    wall_time: float
+
+    @property
+    def size(self) -> int:
+        return _size([self.losses, *(measure.sample for measure in self.census.measures.values())])
+
+
+@dataclass(frozen=True)
+class Ratios(Bulk):
+    step: int
+    update: Update
+    wall_time: float
+
+    @property
+    def size(self) -> int:
+        return _size([*self.update.before.values(), *self.update.after.values()])
+
+
+def _size(arrays: Iterable[np.ndarray]) -> int:
+    return _OBJECT_BYTES + sum(array.nbytes + _OBJECT_BYTES for array in arrays)
+
+
+@dataclass(frozen=True)
+class Done:
+    """The worker's answer to a live frame or to bulk."""
+
+    size: int
+    purpose: Purpose | None  # the account that pays, if any does
+    seconds: float
+
+
+Reply = Done | Demand | Problem
+
+
+@dataclass(frozen=True)
+class Channel:
+    """Each queue has one thread at each end. One with `maxlen=1` keeps only its newest item."""
+
+    inbox: "SimpleQueue[Message | None]" = field(default_factory=SimpleQueue)  # None only wakes the worker
+    live: deque[LiveFrame] = field(default_factory=lambda: deque(maxlen=1))
+    progress: deque[tuple[int, int]] = field(default_factory=lambda: deque(maxlen=1))  # take and step
+    replies: deque[Done | Problem] = field(default_factory=deque)
+    demand: deque[Demand] = field(default_factory=lambda: deque(maxlen=1))
+    # Signals from the worker:
+    polled: threading.Event = field(default_factory=threading.Event)  # the first demand has been sent
+    reported: threading.Event = field(default_factory=threading.Event)  # after Close: the findings are stored
+    drained: threading.Event = field(default_factory=threading.Event)  # after Close: only a recording is left

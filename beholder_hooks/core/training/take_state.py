@@ -1,0 +1,155 @@
+"""All that the training thread knows about one take, and how a finished capture becomes findings and messages."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from beholder_hooks.core.data.census import Census
+from beholder_hooks.core.data.finding import Finding
+from beholder_hooks.core.data.section import Section
+from beholder_hooks.core.data.sources import GRADIENTS, SOURCES, WEIGHTS, source_of
+from beholder_hooks.core.diagnosis.doctor import Doctor
+from beholder_hooks.core.store.health_files import Chunk
+from beholder_hooks.core.store.histograms import Update
+from beholder_hooks.core.training.canaries import Canaries
+from beholder_hooks.core.training.capture import Capture
+from beholder_hooks.core.training.catalog import Catalog
+from beholder_hooks.core.training.clock import Clock
+from beholder_hooks.core.training.guard import Guard
+from beholder_hooks.core.training.messages import (
+    Findings,
+    Histograms,
+    Keyframe,
+    LiveFrame,
+    Notes,
+    OpenTake,
+    Pills,
+    Ratios,
+)
+from beholder_hooks.core.training.plan import Depth
+from beholder_hooks.core.training.ranks import Rank
+from beholder_hooks.core.training.schedule import Schedule
+from beholder_hooks.core.training.sink import Sink
+
+_MOST_ALARMS, _MOST_LOOKS = 16, 12  # censuses ahead of the budget; a run that is always ill must not crawl
+
+
+class TakeState:
+    _sink: Sink  # from `open` on
+
+    def __init__(self, number: int, schedule: Schedule, catalog: Catalog, clock: Clock, guard: Guard) -> None:
+        self.number = number
+        self.updates = 0  # that are complete
+        self.last_step: int | None = None  # of those
+        self.keyframe_step: int | None = None
+        self.census_step: int | None = None
+        self.histograms_step: int | None = None
+        self.canaries = Canaries(guard)
+        self.should_stop = False
+        self.notes = Notes(number)  # as last sent
+        self._schedule, self._catalog, self._clock, self._guard = schedule, catalog, clock, guard
+        self._doctor = Doctor()
+        self._findings: tuple[Finding, ...] = ()  # as last sent
+        self._alarms, self._looks = _MOST_ALARMS, _MOST_LOOKS
+        self._sources: set[str] = set()  # that any keyframe has had
+        self._remarks: tuple[str, ...] = ()
+        self._keyframe: dict[str, Section] = {}  # the last one
+        self._samples: tuple[int, dict[str, np.ndarray]] | None = None  # of the weights, and their step
+
+    @property
+    def alarm(self) -> bool:
+        """Whether a canary has tripped, so that this step needs a census."""
+        return bool(self.canaries.trips) and self._alarms > 0
+
+    def open(self, sink: Sink, rank: Rank, first_step: int, previous_step: int) -> None:
+        """At its first update."""
+        self._sink, self._doctor, self.canaries.fixed = sink, Doctor(rank.number or None), not rank.alone
+        sink.send(OpenTake(self.number, first_step, previous_step, rank.job))
+
+    def wants_another_look(self) -> bool:
+        wanted = (self._doctor.look_again or self.canaries.surged) and self._looks > 0
+        self._doctor.look_again = self.canaries.surged = False
+        self._looks -= wanted
+        return wanted
+
+    def conclude(self, capture: Capture) -> list[Finding]:
+        """Diagnoses, stores and pays for a capture. Returns the new findings that are this process's to announce."""
+        plan, new = capture.plan, []
+        with capture.stopwatch.running():
+            census = self._census(capture)
+            if plan.census >= Depth.SAMPLED:
+                new = self._diagnose(census)
+                self._store_health(census, plan.charged)
+            self._store_keyframe(capture)
+            self._store_ratios(capture)
+            if census.measures:
+                self._store_histograms(census, plan.charged)
+        self._schedule.pay(plan, capture.stopwatch, self._clock.now())
+        if plan.live and (windows := self._schedule.frame(capture.live(), self._clock.now())) is not None:
+            frame = LiveFrame(self.number, capture.step, windows, plan.live, len(capture.recordable))
+            self._sink.send(frame, capture.transfers())
+        self.send_notes()
+        return new
+
+    def send_notes(self) -> None:
+        sources = tuple(sorted(self._sources))
+        notes = Notes(self.number, self._schedule.slowed, self._guard.errors, sources, self._remarks)
+        if notes != self.notes:
+            self.notes = notes
+            self._sink.send(notes)
+
+    def _census(self, capture: Capture) -> Census:
+        adapter = self._catalog.adapter
+        return Census(
+            capture.step,
+            self.updates,
+            capture.measures(),
+            self.canaries.loss_at(capture.step),
+            unread=frozenset(capture.unread),
+            probed=adapter.probed,
+            scaled=adapter.scaled(),
+            missed_backward=GRADIENTS in adapter.in_step_sources and not capture.saw_backward,
+        )
+
+    def _diagnose(self, census: Census) -> list[Finding]:
+        self._alarms -= self.alarm
+        self.canaries.choose(census, self._catalog)
+        new = self._doctor.observe(replace(census, trips=self.canaries.pop_trips()))
+        new = list(filter(self._sink.speaks_of, new))
+        if (findings := self._doctor.findings) != self._findings:
+            self._findings = findings
+            self._sink.send(Findings(self.number, findings))
+        return new
+
+    def _store_health(self, census: Census, charged: bool) -> None:
+        self.census_step = census.step
+        if census.measures:
+            rows = Chunk()
+            rows.add(census, self._clock.wall())
+            self._sink.send(Pills(self.number, charged, rows))
+
+    def _store_keyframe(self, capture: Capture) -> None:
+        if not (sections := capture.keyframe()):
+            return
+        # A second one of the same step keeps the sections that it does not replace.
+        self._keyframe = self._keyframe | sections if capture.step == self.keyframe_step else sections
+        self.keyframe_step = capture.step
+        keyframe = Keyframe(self.number, capture.plan.charged, capture.step, tuple(self._keyframe.values()))
+        self._sink.send(keyframe, capture.transfers())
+        self._sources.update(map(source_of, sections))
+        remarks = (self._catalog.adapter.remark(source, source in self._sources) for source in SOURCES)
+        self._remarks = tuple(filter(None, remarks))
+
+    def _store_histograms(self, census: Census, charged: bool) -> None:
+        if self._schedule.allows_histograms(census, self.last_step, self._clock.now(), early=not charged):
+            self._sink.send(Histograms(self.number, charged, census, self.canaries.pop_losses(), self._clock.wall()))
+            self.histograms_step = census.step
+            self._samples = census.step, {m.name: m.sample for m in census.of(WEIGHTS) if m.trainable}
+            self._schedule.request(ratios=bool(self._samples[1]))
+
+    def _store_ratios(self, capture: Capture) -> None:
+        if self._samples is not None and self._samples[0] != capture.step:
+            before, after, self._samples = self._samples, capture.samples(), None
+            if after:
+                update = Update(*before, after)
+                self._sink.send(Ratios(self.number, capture.plan.charged, capture.step, update, self._clock.wall()))
