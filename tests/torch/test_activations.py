@@ -86,7 +86,7 @@ def test_a_torchscript_model_shows_its_weights_and_gradients_and_says_why_it_has
     assert list(shown) == list(expected) and "gradients/conv.weight" in shown
     for name, section in expected.items():
         np.testing.assert_array_equal(shown[name].values, section.values)
-        assert shown[name].notes == section.notes
+        assert shown[name].notes == section.notes * name.startswith("weights/")
     assert status(logdir / "scripted")["remarks"] == [
         "No activations: the model is TorchScript, whose layers run no hooks."
     ]
