@@ -1,10 +1,12 @@
 """The Lightning callback."""
 
 import os
+from functools import partial
 from importlib import import_module
 from typing import Any
 
 from beholder_hooks.core.files.logdir import open_logdir
+from beholder_hooks.core.training.engine import Engine
 from beholder_hooks.core.training.engine_holder import EngineHolder
 from beholder_hooks.torch.model import TorchModel
 from beholder_hooks.torch.scaling import Scaling
@@ -46,14 +48,23 @@ class BeholderCallback(*_callback_classes()):  # type: ignore[misc]
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         with self._holder.guard("start"):
             model = TorchModel(pl_module, Scaling(getattr(trainer.precision_plugin, "scaler", None)))
+            model.deepspeed.settle(trainer.strategy.model)
             self._holder.start(self._logdir or _logger_directory(trainer), model, trainer.global_rank)
 
     # These three run at every step, with cold caches. There `try` is free, and `with guard(...)` is four calls.
 
     def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int) -> None:
+        engine = self._holder.engine
+        if engine is None or not isinstance(engine.adapter, TorchModel):
+            return
         try:
-            if self._holder.engine is not None and not _accumulates(trainer):
-                self._holder.engine.begin(_step(trainer))
+            deepspeed = engine.adapter.deepspeed.find()
+            # DeepSpeed counts batches across epochs, where Lightning starts again, so their steps may drift apart.
+            if deepspeed is not None and deepspeed.engine.is_gradient_accumulation_boundary():
+                engine.begin(_step(trainer))
+                deepspeed.when_complete(partial(_hand_over, engine, _step(trainer)))
+            elif not _accumulates(trainer):
+                engine.begin(_step(trainer))
         except Exception as error:
             self._holder.guard.fail("follow the Trainer", "", error)
 
@@ -62,6 +73,8 @@ class BeholderCallback(*_callback_classes()):  # type: ignore[misc]
         if engine is None or not isinstance(engine.adapter, TorchModel):
             return
         try:
+            if engine.adapter.deepspeed.find() is not None:  # then this comes after every batch, accumulated or not
+                return
             engine.adapter.scaling.optimizer = optimizer
             if len(trainer.optimizers) == 1:
                 engine.gradients_ready(_step(trainer))
@@ -93,6 +106,11 @@ class BeholderCallback(*_callback_classes()):  # type: ignore[misc]
 
     def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
         self._holder.stop()
+
+
+def _hand_over(engine: Engine, step: int) -> None:
+    with engine.guard("follow the Trainer"):
+        engine.gradients_ready(step)
 
 
 def _accumulates(trainer: Any) -> bool:

@@ -12,7 +12,9 @@ from beholder_hooks.core.data.layout import Axes, Shape
 from beholder_hooks.core.data.sources import ACTIVATIONS, GRADIENTS, WEIGHTS
 from beholder_hooks.core.measure.adapters import ModelAdapter, Tap
 from beholder_hooks.core.measure.tensors import Tensor
+from beholder_hooks.torch import deepspeed_engine
 from beholder_hooks.torch.activations import Activations
+from beholder_hooks.torch.deepspeed_lookup import DeepSpeedAutograd, Lookup
 from beholder_hooks.torch.scaling import Scaling
 from beholder_hooks.torch.tree import joined, places
 
@@ -30,6 +32,9 @@ class TorchModel(ModelAdapter):
         self.root = root
         self.scaling = scaling
         self._activations = Activations(root)
+        self.deepspeed = Lookup(root)
+        if self.autograd is not None:
+            self.autograd = DeepSpeedAutograd(self.deepspeed)
 
     def tensors(self, source: str) -> Iterator[Tensor]:
         if source not in (WEIGHTS, GRADIENTS):
@@ -48,9 +53,17 @@ class TorchModel(ModelAdapter):
         axes = _axes(layer, name)
         is_flat = getattr(value, "_fsdp_flattened", False) or getattr(value, "_is_flat_param", False)
         shard = "this rank's shard, flattened" if is_flat else ""
+        if source == GRADIENTS and (deepspeed := self.deepspeed.find()) is not None:
+            note, shown = deepspeed.gradient_note(value), not deepspeed.holds_none_of(value)
+            gradient = partial(_then, deepspeed.gradient, read)
+            return Tensor(name, gradient, axes, note, shown=shown, scale=deepspeed.factor, owner=read)
         if source == GRADIENTS:
             scale = partial(self.scaling.factor, read)
-            return Tensor(name, partial(_gradient, *read.args), axes, shard, scale=scale, owner=read)
+            return Tensor(name, partial(_gradient, self.deepspeed, read), axes, shard, scale=scale, owner=read)
+        if deepspeed_engine.is_partitioned(value):
+            note = deepspeed_engine.shard_note(value) + "; frozen" * (not value.requires_grad)
+            own = partial(_then, deepspeed_engine.weight_shard, read)
+            return Tensor(name, own, axes, note, trainable=value.requires_grad)
         if read.args[2] == "_parameters":  # those of a loaded TorchScript module are plain tensors
             return Tensor(
                 name, read, axes, shard or "frozen" * (not value.requires_grad), trainable=value.requires_grad
@@ -64,15 +77,18 @@ class TorchModel(ModelAdapter):
         self._activations.disarm()
 
     def scaled(self) -> bool:
-        return self.scaling.at_work()
+        return (self.deepspeed.find() or self.scaling).at_work()
 
     def remark(self, source: str, offered: bool) -> str:
         if source == ACTIVATIONS:
             return self._activations.remark(offered)
+        if source == GRADIENTS and (deepspeed := self.deepspeed.find()) is not None:
+            return deepspeed.remark(offered)
         return self.no_gradients if source == GRADIENTS and not offered else ""
 
     def release(self) -> None:
         self.scaling.release()
+        self.deepspeed.release()
 
 
 def _look_up(module: Any, path: tuple[str, ...], table: str, key: str) -> Any:
@@ -80,14 +96,20 @@ def _look_up(module: Any, path: tuple[str, ...], table: str, key: str) -> Any:
     try:
         for part in path:
             module = module._modules[part]
-        value = getattr(module, table)[key]  # TorchScript's tables have no get()
+        values = getattr(module, table)
+        # Indexing ZeRO-3's table may gather the parameter from all ranks, and TorchScript's has no get().
+        value = values.get(key) if isinstance(values, dict) else values[key]
     except (KeyError, AttributeError):
         return None
     return value if type(value) is nn.Parameter or not isinstance(value, _UNINITIALIZED) else None
 
 
-def _gradient(*place: Any) -> Any:
-    parameter = _look_up(*place)
+def _then(function: Callable[[Any], Any], read: Callable[[], Any]) -> Any:
+    return function(read())
+
+
+def _gradient(deepspeed: Lookup, read: Callable[[], Any]) -> Any:
+    parameter = read() if deepspeed.find() is None else None  # else it has taken over since the tensors were listed
     return parameter.grad if parameter is not None and parameter.requires_grad and parameter.is_leaf else None
 
 

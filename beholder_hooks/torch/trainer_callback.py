@@ -1,18 +1,18 @@
 """The callback for the Hugging Face Trainer."""
 
 import os
+from collections.abc import Callable
 from typing import Any
 
-import torch
 from accelerate.state import GradientState
 from transformers import TrainerCallback
 
 from beholder_hooks.core.files.logdir import open_logdir
 from beholder_hooks.core.training.engine import Engine
 from beholder_hooks.core.training.engine_holder import EngineHolder
+from beholder_hooks.torch.autograd import AUTOGRAD
 from beholder_hooks.torch.model import TorchModel
 from beholder_hooks.torch.scaling import Scaling
-from beholder_hooks.torch.tracing import is_tracing
 from beholder_hooks.torch.trainer_loss import StepLoss, calling_trainer
 
 
@@ -39,7 +39,7 @@ class BeholderTrainerCallback(TrainerCallback):
             adapter = _TrainerModel(model, Scaling(getattr(optimizer, "scaler", None)))
             adapter.engine = self._holder.start(self._logdir or args.output_dir, adapter, args.process_index)
             if (trainer := calling_trainer(state)) is not None:
-                adapter.loss = StepLoss(trainer, adapter.engine.guard)
+                adapter.follow(trainer)
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         engine = self._holder.engine
@@ -73,20 +73,27 @@ class _TrainerModel(TorchModel):
         self.loss: StepLoss | None = None
         self._step: int | None = None  # whose gradients are awaited
         self._hooked: Any = None
-        self._hook: Any = None
+        self._undo: Callable[[], None] | None = None
+
+    def follow(self, trainer: Any) -> None:
+        self.loss = StepLoss(trainer, self.engine.guard)
+        self.deepspeed.settle(trainer.model_wrapped)
 
     def expect(self, step: int) -> None:
         self._step = step
-        if self._hooked is None or not self._hooked.requires_grad:
+        if (deepspeed := self.deepspeed.find()) is not None:  # it steps within the Trainer's call to backward()
+            deepspeed.when_complete(self.hand_over)
+        elif self._hooked is None or not self._hooked.requires_grad:
             self._unhook()
             self._hooked = next((parameter for parameter in self.root.parameters() if parameter.requires_grad), None)
             if self._hooked is not None:
-                self._hook = self._hooked.register_post_accumulate_grad_hook(self._on_gradient)
+                self._undo = AUTOGRAD.hook(self._hooked, self._on_gradient)
 
-    def hand_over(self, note: str) -> None:
+    def hand_over(self, note: str = "") -> None:
         step, self._step = self._step, None
         if step is not None:
-            self.engine.gradients_ready(step, note=note)
+            with self.engine.guard("follow the Trainer"):
+                self.engine.gradients_ready(step, note=note)
 
     def release(self) -> None:
         super().release()
@@ -94,14 +101,12 @@ class _TrainerModel(TorchModel):
             self.loss.release()
         self._unhook()
 
-    def _on_gradient(self, parameter: Any) -> None:
+    def _on_gradient(self) -> None:
         with self.engine.guard("follow the Trainer"):
-            if not is_tracing() and GradientState().sync_gradients:  # the last batch of an accumulation
-                # Queued from the queue, to come after DDP's own callback, which averages the gradients.
-                queue = torch.autograd.Variable._execution_engine.queue_callback
-                queue(lambda: queue(lambda: self.hand_over("")))
+            if GradientState().sync_gradients:  # the last batch of an accumulation
+                AUTOGRAD.after_pass(self.hand_over)
 
     def _unhook(self) -> None:
-        if self._hook is not None:
-            self._hook.remove()
-        self._hook = self._hooked = None
+        if self._undo is not None:
+            self._undo()
+        self._undo = self._hooked = None
