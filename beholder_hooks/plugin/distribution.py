@@ -17,7 +17,7 @@ _STEPS, _BUCKETS = 24, 60
 def over_time(frames: FrameCache, take: Take, name: str, until: int | None) -> dict[str, Any]:
     """The figures are of the last keyframe up to `until`."""
     steps = evenly([step for step in take.steps() if until is None or step <= until], _STEPS)
-    sections = [section for step in steps for section in frames.keyframe(take, step) if section.name == name]
+    sections = [section for step in steps for section in frames.named(take, step, name)]
     if not sections:
         raise NotFound(f"no keyframe holds {name}")
     values = [section.sample[np.isfinite(section.sample)].astype(np.float64) for section in sections]

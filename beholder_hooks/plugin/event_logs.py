@@ -78,7 +78,7 @@ def _loss_first(tag: str) -> tuple[bool, bool, bool, int, str]:
 
 
 def _by_time(take: Take) -> Callable[[np.ndarray], np.ndarray] | None:
-    known = [(pill.wall_time, step) for step, pills in health.sample(take).items() for pill in list(pills.values())[:1]]
+    known = [(chunk.wall_time(step), step) for step, chunk in health.sampled_chunks(take).items()]
     return (lambda times: np.interp(times, *np.array(known).T).round().astype(np.int64)) if len(known) > 1 else None
 
 

@@ -48,6 +48,14 @@ class Fields:
     def optional_integer(self, name: str) -> int | None:
         return None if self._values.get(name) in (None, "") else self.integer(name)
 
+    def places(self, name: str) -> list[int] | None:
+        """Such as `3,4,5`. None if absent."""
+        if not self.has(name):
+            return None
+        if not re.fullmatch(r"([0-9]{1,9}(,[0-9]{1,9})*)?", text := self.text(name)):
+            raise self.refusal(name, "a list of places, such as 3,4,5")
+        return [int(each) for each in text.split(",") if each]
+
     def number(self, name: str, default: float | None = None) -> float:
         value = self._get(name, default)
         with suppress(ValueError, OverflowError):

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from beholder_hooks.core.data.sources import source_of
 from beholder_hooks.core.store import health_files
-from beholder_hooks.core.store.health_files import Pill, Span
+from beholder_hooks.core.store.health_files import Chunk, Pill, Span
 from beholder_hooks.core.store.take import Take
 from beholder_hooks.core.store.timeline import Timeline
 from beholder_hooks.plugin.fields import Fields, parse_json
@@ -26,45 +26,30 @@ def evenly(items: Sequence[Item], most: int) -> list[Item]:
     return [items[round(at * (len(items) - 1) / (most - 1))] for at in range(most)]
 
 
-def sample(take: Take, names: Collection[str] | None = None, also: Collection[int] = ()) -> dict[int, dict[str, Pill]]:
-    """Pills by step, at steps spread over the whole run and at those of `also`."""
+def sampled_chunks(take: Take, also: Collection[int] = ()) -> dict[int, Chunk]:
+    """Steps spread over the whole run, and those of `also`, each with the chunk that holds it."""
 
     def choose(spans: list[Span]) -> list[Span]:
         return sorted({*evenly(spans, _SAMPLE_CHUNKS), *(s for s in spans if any(s[0] <= at <= s[1] for at in also))})
 
     chunk_of = {step: chunk for chunk in take.chunks(choose) for step in chunk.steps}
     steps = {*evenly(sorted(chunk_of), _SAMPLE_STEPS), *(step for step in also if step in chunk_of)}
-    return {step: chunk_of[step].pills(step, names) for step in sorted(steps)}
+    return {step: chunk_of[step] for step in sorted(steps)}
 
 
-def latest(take: Take, step: int | None) -> dict[str, Pill]:
-    """Each tensor's last pill up to `step`, or of all. The very last census, at close(), has no activations."""
+def latest(take: Take, step: int | None, source: str | None, names: Collection[str] | None) -> dict[str, Pill] | None:
+    """Each named tensor's last pill up to `step`, or of all steps. None if the source has no pills then."""
+    # Two steps, because the very last census, at close(), has no activations.
+    chunks = take.chunks(lambda spans: [span for span in spans if step is None or span[0] <= step][-2:])
     found: dict[str, Pill] = {}
-    for chunk in take.chunks(lambda spans: [span for span in spans if step is None or span[0] <= step][-2:]):
+    for chunk in chunks:
         for at in [each for each in chunk.steps if step is None or each <= step][-2:]:
-            found |= chunk.pills(at)
-    return found
+            found |= {name: pill for name, pill in chunk.pills(at, names).items() if source_of(name) == source}
+    return found if found or any(source_of(name) == source for each in chunks for name, _, _ in each.tensors) else None
 
 
 def describe(pill: Pill) -> dict[str, Any]:
     return {"step": pill.step, "firstBad": pill.first_bad, **vars(pill.health)}
-
-
-def health_map(take: Take, source: str) -> dict[str, Any]:
-    """For each tensor and sampled step: its root mean square, its share of zeros, and what is not finite."""
-    by_step = sample(take, also=[finding.last_step for finding in take.findings()])
-    names = dict.fromkeys(name for pills in by_step.values() for name in pills if source_of(name) == source)
-    return {
-        "steps": list(by_step),
-        "rows": [{"name": name, "cells": [_cell(pills.get(name)) for pills in by_step.values()]} for name in names],
-    }
-
-
-def _cell(pill: Pill | None) -> tuple[float, int, int, int] | None:
-    if pill is None or not pill.health.count:
-        return None
-    h = pill.health
-    return float(f"{abs(h.variance + h.mean * h.mean) ** 0.5:.3g}"), h.nan, h.pos_inf, h.neg_inf
 
 
 def node_names(form: Fields) -> list[str]:
@@ -80,7 +65,11 @@ def health_pills(take: Timeline, names: list[str], step: int | None) -> dict[str
         return None
     wanted = set(names)
     reply: dict[str, list[dict[str, Any]]] = {}
-    for pills in sample(take, wanted).values() if step is None else [take.pills(step, wanted)]:
+    if step is None:
+        by_step = [chunk.pills(at, wanted) for at, chunk in sampled_chunks(take).items()]
+    else:
+        by_step = [take.pills(step, wanted)]
+    for pills in by_step:
         for name, pill in pills.items():
             # DebugNumericSummary: initialized, the fields of Health, the dtype, the rank and the shape.
             value = [1, *pill.health.numbers, _DTYPES.get(pill.dtype, 0), len(pill.shape), *pill.shape]

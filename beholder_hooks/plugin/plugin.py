@@ -11,11 +11,11 @@ from beholder_hooks.core.files.folder import Folder
 from beholder_hooks.core.store import config
 from beholder_hooks.core.store.run import takes_in
 from beholder_hooks.core.store.take import Take
-from beholder_hooks.plugin import distribution, health, recordings, web
+from beholder_hooks.plugin import distribution, health, health_map, recordings, web
 from beholder_hooks.plugin.event_logs import EventLogs
 from beholder_hooks.plugin.fields import Fields, InputError
 from beholder_hooks.plugin.frame_cache import FrameCache
-from beholder_hooks.plugin.overview import Overview
+from beholder_hooks.plugin.overview import Overview, Question
 from beholder_hooks.plugin.pictures import Pictures
 from beholder_hooks.plugin.runs import Runs, take_name
 from beholder_hooks.plugin.screen import Screen
@@ -61,8 +61,15 @@ class BeholderPlugin(base_plugin.TBPlugin):
 
     def _state(self, request: Request) -> Response:
         query = Fields(request.args)
-        run, take, step = query.text("run", ""), query.text("take", ""), query.optional_integer("step")
-        return web.reply(self._overview.describe(run, take, step, query.settings("look", {})))
+        asked = Question(
+            run=query.text("run", ""),
+            take=query.text("take", ""),
+            step=query.optional_integer("step"),
+            look=query.settings("look", {}),
+            layout=query.text("layout", ""),
+            pills=query.places("pills"),
+        )
+        return web.reply(self._overview.describe(asked))
 
     def _controls(self, request: Request) -> Response:
         body = Fields(web.body(request))
@@ -105,7 +112,9 @@ class BeholderPlugin(base_plugin.TBPlugin):
 
     def _health_map(self, request: Request) -> Response:
         query = Fields(request.args)
-        return web.reply(health.health_map(self._take(query), query.text("source")))
+        if (rows := query.optional_integer("rows")) is not None and rows < 1:
+            raise query.refusal("rows", "1 or more")
+        return web.reply(health_map.describe(self._take(query), query.text("source"), query.text("filter", ""), rows))
 
     def _histogram(self, request: Request) -> Response:
         query = Fields(request.args)

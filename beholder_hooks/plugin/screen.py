@@ -15,7 +15,7 @@ from beholder_hooks.core.render import images
 from beholder_hooks.core.store.paths import LIVE
 from beholder_hooks.core.store.take import Take
 from beholder_hooks.plugin.fields import Fields
-from beholder_hooks.plugin.frame_cache import FrameCache
+from beholder_hooks.plugin.frame_cache import FrameCache, Keyframe
 from beholder_hooks.plugin.pictures import Pictures
 from beholder_hooks.plugin.viewers import views_of
 
@@ -50,13 +50,13 @@ class Screen:
         return {"live": stamp, "pictures": pictures}
 
     def _live(self, take: Take, look: Controls) -> list[Section]:
-        return [each for each in self._frames.sections(take, LIVE) if each.mode == look.mode or each.name == FRAME]
+        return [each for each in self._frames.live(take) if each.mode == look.mode or each.name == FRAME]
 
-    def _choose(self, views: Sequence[View], stored: list[Section], live: list[Section]) -> Iterator[Section]:
-        keyframes = {section.name: section for section in stored}
+    def _choose(self, views: Sequence[View], stored: Keyframe, live: list[Section]) -> Iterator[Section]:
         exact = {(section.name, section.region): section for section in live}
         for view in views:
-            section, keyframe = exact.get(view), keyframes.get(view.name)
+            of_source = stored.get(source_of(view.name))
+            section, keyframe = exact.get(view), of_source.get(view.name) if of_source else None
             # Only the trainer can make a variance or a true close-up, so these stay even when a keyframe is newer.
             if section and (not keyframe or keyframe.step <= section.step or section.mode != "current" or view.region):
                 yield section if section.sample.size <= IMAGE.values else self._frames.narrowed(section, view.region)
@@ -64,10 +64,10 @@ class Screen:
                 yield self._frames.narrowed(keyframe, view.region)
 
 
-def _joint_extent(shown: list[Section], stored: list[Section]) -> dict[str, images.Extent | None]:
+def _joint_extent(shown: list[Section], stored: Keyframe) -> dict[str, images.Extent | None]:
     """For each mode on screen. Sections off screen count too, or the colours would change with scrolling."""
     names = {section.name for section in shown}
     sources = set(map(source_of, names))
-    others = [each for each in stored if each.name not in names and source_of(each.name) in sources]
+    others = [each for source in sources & stored.keys() for name, each in stored[source].items() if name not in names]
     modes = {section.mode for section in shown}
     return {mode: images.joint_extent(each for each in (*shown, *others) if each.mode == mode) for mode in modes}

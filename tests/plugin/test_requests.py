@@ -45,12 +45,12 @@ def server(tmp_path_factory):
     take, sections = {"run": ".", "take": takes(root)[0].name}, [["arrays/0", [0, 0, 2, 2]]]
     model = {"model_type": "regression", "model_version": "1", "model_name": "m", "use_sequence_examples": True}
     good = {
-        "state": {**take, "step": 0, "look": {"colormap": "viridis"}},
+        "state": {**take, "step": 0, "look": {"colormap": "viridis"}, "layout": "a", "pills": "0,5"},
         "controls": {"run": ".", "changes": {"fps": 5}},
         "lease": {**take, "viewer": "a", "sections": sections},
         "frame": {**take, "step": 0, "sections": sections, "look": {"mode": "current"}, "have": ["a"], "live": "a"},
         "health_pills": {"run": ".", "node_names": ["arrays/0"], "step": 0},
-        "health_map": {**take, "source": "arrays"},
+        "health_map": {**take, "source": "arrays", "rows": 1, "filter": "a*0"},
         "histogram": {**take, "name": "arrays/0", "step": 0},
         "scalars": {**take, "tag": "loss", "smoothing": 0.5},
         "examples": {"path": "data.csv", "most": 5, "ratio": 1, "sequence": False},

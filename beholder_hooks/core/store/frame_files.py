@@ -1,5 +1,6 @@
 """Frames as `.npz` files: one flat array for each dtype, and a description that says where each section lies."""
 
+import threading
 from collections import defaultdict
 from collections.abc import Sequence
 from math import prod
@@ -40,16 +41,35 @@ def dump(step: int, sections: Sequence[Section]) -> Pieces:
 
 
 def parse(data: bytes, path: str) -> tuple[int, list[Section]]:
-    meta, arrays = npz.parse(data, path)
-    with parsing(path):
-        step = int(meta["step"])
-        sections, room = [], len(data)
-        for entry in meta["sections"]:
-            sections.append(_section(step, entry, arrays))
-            room -= sections[-1].sample.nbytes
-            if room < 0:
-                raise ValueError("its sections overlap")
-        return step, sections
+    frame = StoredFrame(data, path)
+    return frame.step, [frame.section(place) for place in range(len(frame.names))]
+
+
+class StoredFrame:
+    """A frame's file. Of thousands of sections a screen shows a few, so each is unpacked when it is asked for."""
+
+    def __init__(self, data: bytes, path: str) -> None:
+        meta, self._arrays = npz.parse(data, path)
+        self._path, self._room, self._lock = path, len(data), threading.Lock()
+        self._unpacked: dict[int, Section] = {}
+        with parsing(path):
+            self.step, self._entries = int(meta["step"]), list(meta["sections"])
+            self.names = [str(entry["name"]) for entry in self._entries]
+
+    def section(self, place: int) -> Section:
+        with self._lock, parsing(self._path):
+            if place not in self._unpacked:
+                section = _section(self.step, self._entries[place], self._arrays)
+                if section.sample.nbytes > self._room:
+                    raise ValueError("its sections overlap")
+                self._room -= section.sample.nbytes
+                self._unpacked[place] = section
+            return self._unpacked[place]
+
+    def form(self, place: int) -> str:
+        """The same for sections of one shape, dtype and layout."""
+        entry = self._entries[place]
+        return f"{entry.get('shape')} {entry.get('dtype')} {entry.get('axes')}"
 
 
 def _section(step: int, entry: dict[str, Any], arrays: dict[str, np.ndarray]) -> Section:

@@ -87,6 +87,9 @@ class Chunk:
         steps = self.rows[:, 0]
         return slice(int(steps.searchsorted(step)), int(steps.searchsorted(step, "right")))
 
+    def wall_time(self, step: int) -> float:
+        return float(self.rows[self.at(step).start, 1])
+
     def pills(self, step: int, names: Collection[str] | None = None) -> dict[str, Pill]:
         described, at = list(self.tensors), self.at(step)
         rows, flags = self.rows[at], self.estimated[at]

@@ -68,5 +68,8 @@ class Take:
         chunks = self.chunks(lambda spans: [span for span in spans if span[0] <= step <= span[1]])
         return {name: pill for chunk in chunks for name, pill in chunk.pills(step, names).items()}
 
+    def stored_frame(self, path: str) -> frame_files.StoredFrame:
+        return frame_files.StoredFrame(self.folder.read(path, npz.MOST_BYTES), f"{self.folder}/{path}")
+
     def sections(self, path: str) -> tuple[int, list[Section]]:
         return frame_files.parse(self.folder.read(path, npz.MOST_BYTES), f"{self.folder}/{path}")

@@ -58,9 +58,11 @@ export class App {
     if (!isVisible()) return 200;
     await this.saving;
     const { run, take, step } = this.view;
-    const state = await get("state", { run, take, step, look: JSON.stringify(this.look) });
+    const brief = { layout: this.state.layout, pills: this.sections.placesNearScreen().join() };
+    const state = await get("state", { run, take, step, look: JSON.stringify(this.look), ...brief });
     if (signal.aborted) return 0; // it answers an older question
     const before = this.state;
+    if (state.layout) state.sections ??= before.sections; // the server sends the list only when it has changed
     this.state = state;
     this.errors.state = null;
     this.view.run ??= state.run ?? null; // so that a run which appears later does not take this one's place

@@ -8,6 +8,7 @@ import { nearest } from "./timeline.js";
 const REFRESH_MS = 5000;
 const LEVELS = 253;
 const HEIGHT = 220;
+const MOST_ROWS = 300; // beyond that, a row stands for several tensors
 
 export class HealthMap {
   constructor(app) {
@@ -16,8 +17,8 @@ export class HealthMap {
     this.canvas.onpointermove = (event) => setText(this.reading, this.describe(this.cellAt(event)));
     this.canvas.onpointerleave = () => setText(this.reading, "");
     this.canvas.onclick = (event) => {
-      const { row, step } = this.cellAt(event);
-      app.reveal(row.name, { step: nearest(app.state.steps, step) });
+      const { name, step } = this.cellAt(event);
+      app.reveal(name, { step: nearest(app.state.steps, step) });
     };
     [this.legend, this.reading] = [el("p"), el("p", { className: "reading" })];
     [this.labels, this.axis] = [el("div", { className: "labels" }), el("div", { className: "axis" })];
@@ -26,13 +27,14 @@ export class HealthMap {
     this.node.ontoggle = () => this.update(app.state);
   }
 
-  async update({ run, take, source, palettes, controls, health }) {
-    this.node.hidden = !Object.keys(health ?? {}).length;
-    const key = JSON.stringify([run, take, source, controls?.colormap]);
+  async update({ run, take, source, palettes, controls, hasHealth }) {
+    this.node.hidden = !hasHealth;
+    const { filter } = this.app.view;
+    const key = JSON.stringify([run, take, source, controls?.colormap, filter]);
     if (this.node.hidden || !this.node.open || (key === this.key && performance.now() < this.refreshAt)) return;
     [this.key, this.refreshAt] = [key, performance.now() + REFRESH_MS];
     try {
-      const map = await get("health_map", { run, take, source });
+      const map = await get("health_map", { run, take, source, filter, rows: MOST_ROWS });
       if (key === this.key) this.draw(map, palettes[controls.colormap]);
     } catch (error) {
       setText(this.legend, error.message);
@@ -63,10 +65,16 @@ export class HealthMap {
     this.labels.replaceChildren(...rows.filter((_, at) => at % every === 0).map(label));
     const marks = [0, 0.25, 0.5, 0.75, 1].map((share) => steps[Math.round(share * (steps.length - 1))] ?? 0);
     this.axis.replaceChildren(...marks.map((step) => el("span", {}, format.count(step))));
+    const group = rows[0]?.names?.length;
+    const notes = [
+      group && ` A row stands for ${group} tensors and shows the largest, or one that is not finite; filter to see each.`,
+      rows.some((row) => row.estimated) && " Some figures are estimated from a sample, and say so when you point at them.",
+    ];
+    if (!rows.length) return setText(this.legend, "No tensor matches.");
     setText(
       this.legend,
       `Root mean square of each tensor at ${steps.length} recorded steps, on a log scale from ${format.number(low)} ` +
-        `(dark) to ${format.number(high)} (bright). Green has NaN, red +Inf and cyan -Inf.`,
+        `(dark) to ${format.number(high)} (bright). Green has NaN, red +Inf and cyan -Inf.${notes.filter(Boolean).join("")}`,
     );
   }
 
@@ -74,11 +82,13 @@ export class HealthMap {
     const at = (items, share) => clamp(Math.floor(share * items.length), 0, items.length - 1);
     const row = this.map.rows[at(this.map.rows, offsetY / this.canvas.clientHeight)];
     const column = at(this.map.steps, offsetX / this.canvas.clientWidth);
-    return { row, step: this.map.steps[column], cell: row.cells[column] };
+    const [name, estimated] = [row.names?.[row.picks[column]] ?? row.name, row.estimated?.includes(column)];
+    return { name, step: this.map.steps[column], cell: row.cells[column], estimated };
   }
 
-  describe({ row, step, cell }) {
+  describe({ name, step, cell, estimated }) {
     const bad = ["NaN", "+Inf", "-Inf"].map((kind, at) => (cell?.[at + 1] ? `, ${format.count(cell[at + 1])} ${kind}` : ""));
-    return `${row.name} at step ${format.count(step)}: ${cell ? format.number(cell[0]) + bad.join("") : "not recorded"}`;
+    const figures = cell && format.number(cell[0]) + bad.join("") + (estimated ? ", estimated from a sample" : "");
+    return `${name} at step ${format.count(step)}: ${figures ?? "not recorded"}`;
   }
 }

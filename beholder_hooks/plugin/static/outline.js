@@ -37,8 +37,10 @@ export class Outline {
   update() {
     const { state, view } = this.app;
     if (this.filter.value !== view.filter) this.filter.value = view.filter;
-    const names = (state.sections ?? []).map((entry) => entry.name).filter(matcher(view.filter));
-    fill(this.list, names, () => (names.length ? this.branches(tree(names)) : [el("p", {}, "No tensor matches.")]));
+    fill(this.list, [state.layout, view.filter], () => {
+      const names = (state.sections ?? []).map((entry) => entry.name).filter(matcher(view.filter));
+      return names.length ? this.branches(tree(names)) : [el("p", {}, "No tensor matches.")];
+    });
   }
 
   branches(parent) {

@@ -12,6 +12,13 @@ import { CLOSE_UP_HEIGHT, LARGEST_ZOOM, Viewport } from "./viewport.js";
 const OVERVIEW_HEIGHT = 320;
 const IMAGE_HEIGHT = 512;
 const SHOW_ALL_ZOOM = 3;
+const FRAMING = 69; // the caption and padding around a picture
+
+const overviewOf = (entry, width) =>
+  geometry(entry.overview, entry.chunk, width, entry.name === "frame" ? IMAGE_HEIGHT : OVERVIEW_HEIGHT);
+
+/** Of a section that has not been built, as long as it is not zoomed. */
+export const heightOf = (entry, width) => FRAMING + overviewOf(entry, width).y.length;
 
 export class Section {
   constructor(app, entry) {
@@ -70,8 +77,7 @@ export class Section {
   /** Reserves the picture's room, so that the page does not jump as pictures come and go. */
   layOut(width, showAll, onScreen) {
     const { entry, viewport } = this;
-    this.room = entry.name === "frame" ? IMAGE_HEIGHT : OVERVIEW_HEIGHT;
-    this.overview = geometry(entry.overview, entry.chunk, width, this.room);
+    this.overview = overviewOf(entry, width);
     viewport.node.style.setProperty("--overview", `${this.overview.y.length}px`);
     this.isSampled = entry.overview.some((values, direction) => values < this.grid.size[direction]);
     const resting = showAll && this.isSampled ? SHOW_ALL_ZOOM : null;

@@ -1,45 +1,80 @@
 // The scrolling list of sections. Only those on screen hold a picture, and only those are asked of the trainer.
 
 import { el } from "./dom.js";
+import { LazyList } from "./lazy_list.js";
 import { matcher } from "./outline.js";
-import { Section } from "./section.js";
+import { Section, heightOf } from "./section.js";
 
 const PADDING = 52; // beside a picture: the list's padding and a close-up's scrollbar
+const PILLS_AHEAD = 30; // sections on either side of the screen, whose pills are ready when they scroll in
 
 export class Sections {
   constructor(app) {
     this.app = app;
-    this.all = new Map();
+    this.entries = new Map();
+    this.matching = []; // the filter's choice, as places in the server's list
+    this.all = new Map(); // the sections that have been built
+    this.inPage = new Set();
     this.visible = new Set();
     this.node = el("div", { className: "sections", tabIndex: 0, role: "region", "aria-label": "Sections" });
     this.observer = new IntersectionObserver((changes) => this.scrolled(changes), { root: this.node });
+    this.list = new LazyList(this.node, {
+      attach: (name) => this.attach(name),
+      detach: (name) => this.detach(this.all.get(name)),
+      height: (name) => heightOf(this.entries.get(name).entry, this.width ?? 800),
+    });
     new ResizeObserver(() => this.layOut()).observe(this.node);
   }
 
-  update({ run, source, sections = [], controls }, filter) {
-    const key = JSON.stringify([run, sections]);
+  update({ run, source, layout, sections = [], controls }, filter) {
+    const key = JSON.stringify([run, layout, filter]);
     if (key !== this.key) {
-      const before = run === this.run ? this.all : new Map();
-      const keep = (entry) => JSON.stringify(before.get(entry.name)?.entry) === JSON.stringify(entry);
-      this.all = new Map(sections.map((e) => [e.name, keep(e) ? before.get(e.name) : new Section(this.app, e)]));
-      this.observer.disconnect();
-      this.visible.clear();
-      const top = run === this.run && source === this.source ? this.node.scrollTop : 0;
-      this.node.replaceChildren(...[...this.all.values()].map((section) => section.node));
-      for (const section of this.all.values()) this.observer.observe(section.node);
-      [this.key, this.run, this.source, this.laidOut] = [key, run, source, null];
+      const top = run === this.run && source === this.source && filter === this.filter ? this.node.scrollTop : 0;
+      const matches = matcher(filter);
+      this.entries = new Map(sections.map((entry, place) => [entry.name, { entry, place }]));
+      this.matching = sections.flatMap((entry, place) => (matches(entry.name) ? [place] : []));
+      for (const [name, section] of this.all) {
+        if (run === this.run && JSON.stringify(section.entry) === JSON.stringify(this.entries.get(name)?.entry)) continue;
+        this.detach(section);
+        this.all.delete(name);
+      }
+      this.list.show(this.matching.map((place) => sections[place].name));
+      [this.key, this.run, this.source, this.filter] = [key, run, source, filter];
       this.layOut(controls?.show_all);
       this.node.scrollTop = top;
+      this.app.moved();
     }
     this.layOut(controls?.show_all);
     for (const section of this.visible) section.update(this.app.state);
-    const matches = matcher(filter);
-    for (const [name, { node }] of this.all) if (node.hidden === matches(name)) node.hidden = !node.hidden;
+  }
+
+  attach(name) {
+    if (!this.all.has(name)) this.all.set(name, new Section(this.app, this.entries.get(name).entry));
+    const section = this.all.get(name);
+    if (this.laidOut) section.layOut(this.width, this.showAll, false);
+    this.inPage.add(section);
+    this.observer.observe(section.node);
+    return section.node;
+  }
+
+  detach(section) {
+    if (!this.inPage.delete(section)) return;
+    this.observer.unobserve(section.node);
+    this.visible.delete(section);
+    queueMicrotask(() => this.inPage.has(section) || section.drop()); // one that is put back at once keeps its picture
+  }
+
+  /** Of the sections on screen and around it, in the server's list. */
+  placesNearScreen() {
+    const shown = this.onScreen().map(({ entry }) => this.matching.indexOf(this.entries.get(entry.name).place));
+    const [first, last] = [shown[0] ?? 0, shown.at(-1) ?? 0];
+    if (!this.matching.length) return Array.from({ length: PILLS_AHEAD }, (_, place) => place);
+    return this.matching.slice(Math.max(first - PILLS_AHEAD, 0), last + PILLS_AHEAD).slice(0, 500);
   }
 
   reveal({ name, closeUp }) {
+    if (!this.list.reach(name)) return false;
     const section = this.all.get(name);
-    if (!section) return false;
     this.node.scrollTop = section.node.offsetTop;
     if (closeUp?.length === 3 && closeUp.every(Number.isFinite) && closeUp[0] > 0) {
       section.viewport.set(closeUp[0], closeUp.slice(1));
@@ -59,15 +94,16 @@ export class Sections {
   layOut(showAll = this.showAll) {
     const width = this.node.clientWidth - PADDING;
     if (width <= 0 || this.laidOut === `${width} ${showAll}`) return;
-    [this.laidOut, this.showAll] = [`${width} ${showAll}`, showAll];
-    for (const section of this.all.values()) section.layOut(width, showAll, this.visible.has(section));
+    [this.laidOut, this.showAll, this.width] = [`${width} ${showAll}`, showAll, width];
+    for (const section of this.inPage) section.layOut(width, showAll, this.visible.has(section));
+    this.list.measure();
     this.app.moved();
   }
 
   scrolled(changes) {
     for (const { target, isIntersecting } of changes) {
       const section = this.all.get(target.dataset.name);
-      if (section?.node !== target) continue;
+      if (section?.node !== target || !this.inPage.has(section)) continue;
       if (isIntersecting) {
         this.visible.add(section);
         section.viewport.layOut();
@@ -78,7 +114,8 @@ export class Sections {
   }
 
   onScreen() {
-    return this.laidOut ? [...this.all.values()].filter((section) => this.visible.has(section)) : [];
+    const place = ({ entry }) => this.entries.get(entry.name).place;
+    return this.laidOut ? [...this.visible].sort((a, b) => place(a) - place(b)) : [];
   }
 
   async show(pictures, asked) {
