@@ -18,6 +18,7 @@ from tensorboardX import SummaryWriter
 from viewer import ON_SCREEN, watching
 
 from beholder_hooks import Beholder
+from beholder_hooks.core.training.budget import Purpose
 
 
 def our_frame(beholder: Beholder) -> float:
@@ -25,12 +26,13 @@ def our_frame(beholder: Beholder) -> float:
     engine = beholder._engine
     while True:
         time.sleep(0.11)
-        engine._schedule.live_account.forgive()
-        engine._schedule.due_at, keyframed = 0.0, engine._delivery._keyframed
+        engine._schedule.accounts[Purpose.LIVE].forgive()
+        engine._schedule.request()
+        keyframed = engine._take.keyframe_step
         started = time.thread_time()
         beholder.update()
         cost = time.thread_time() - started
-        if engine._schedule.demand.watched and engine._delivery._keyframed == keyframed and not engine._capture_ahead:
+        if engine._schedule.demand.watched and engine._take.keyframe_step == keyframed and not engine._capturer.current:
             return cost
 
 

@@ -19,8 +19,9 @@ from beholder_hooks.plugin.plugin import BeholderPlugin
 
 def drained(beholder: Beholder) -> None:
     """Waits for the worker, so that its time counts."""
-    worker = beholder._engine._worker
-    while worker._bytes_out < worker._bytes_in:
+    link, take = beholder._engine._sink, beholder._engine._take
+    while link.queued_bytes:
+        link.exchange(take.number, take.last_step)
         time.sleep(0.002)
 
 

@@ -4,9 +4,12 @@ import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 
+# Otherwise glibc maps a large model's gradients afresh at each step, and page faults make steps differ by 20%.
+KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40), "MALLOC_ARENA_MAX": "1"}
+
 
 def interleaved(contenders: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, list[float]]:
-    """CPU seconds of each contender in each round. Taking turns spreads the machine's moods evenly."""
+    """CPU seconds of each contender in each round. Taking turns spreads the machine's noise evenly."""
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, contender in contenders.items():

@@ -1,6 +1,6 @@
 """How much slower whole training steps are with default settings, unwatched and watched.
 
-One unbroken training run has Beholder on and off by turns, in pairs of short blocks whose order is drawn by lot. Our
+One unbroken training run has Beholder on and off by turns, in pairs of short blocks in random order. Our
 clock stands still while Beholder is off, so the governor sees only the steps that it is there for. A block's cost is
 the CPU time of all threads, and the worker's time is charged to us wherever it falls.
 
@@ -16,7 +16,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 import warnings
 from collections.abc import Callable, Generator, Iterator
@@ -25,42 +24,20 @@ from typing import Any
 from unittest.mock import patch
 
 from loops import LOOPS
-from measuring import heading, row
+from measuring import KEEP_MEMORY, heading, row
+from stopped_clock import BLOCK_SECONDS, StoppedClock
 
 _SECONDS = {"tiny": 80, "small": 120, "resnet18": 140, "gpt2": 320}
 _SMALL = ("tiny", "small")
-# Otherwise glibc maps a large model's gradients afresh at each step, and page faults make steps differ by 20%.
-_KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40), "MALLOC_ARENA_MAX": "1"}
-_BLOCK_SECONDS = 0.08
-_GROUPS = 20  # of neighbouring pairs, for the error: noise comes in spells, and our own cost in lumps
-
-
-class Clock:
-    """Takes the place of `time.monotonic` in our modules."""
-
-    def __init__(self) -> None:
-        self._real, self._lost = time.monotonic, 0.0
-        self._stopped: float | None = None
-
-    def __call__(self) -> float:
-        return (self._stopped or self._real()) - self._lost
-
-    def run(self, running: bool) -> None:
-        now = self._real()
-        self._lost += now - (self._stopped or now)
-        self._stopped = None if running else now
-
-    def pace(self, event: threading.Event) -> None:
-        """Makes the event's timeouts last by this clock, or the worker would wake again and again while it stands."""
-        wait = event.wait
-        event.wait = lambda timeout: wait(timeout + max(_BLOCK_SECONDS, timeout) * bool(self._stopped))
+_GROUPS = 20  # of neighbouring pairs, for the error: neither noise nor our cost is spread evenly
 
 
 @contextmanager
 def own_time() -> Iterator[list[float]]:
     """The CPU seconds of each call through which the training thread enters our code."""
-    from beholder_hooks.core.measure.adapters import Tap
+    from beholder_hooks.core.training.backward import BackwardPasses
     from beholder_hooks.core.training.engine import Engine
+    from beholder_hooks.core.training.tap import CaptureTap
 
     calls: list[float] = []
 
@@ -74,7 +51,8 @@ def own_time() -> Iterator[list[float]]:
         return call
 
     with ExitStack() as stack:
-        for owner, name in ((Engine, "begin"), (Engine, "gradients_ready"), (Engine, "step"), (Tap, "take")):
+        entries = [(Engine, name) for name in ("begin", "gradients_ready", "step")]
+        for owner, name in (*entries, (CaptureTap, "take"), (BackwardPasses, "_read")):
             stack.enter_context(patch.object(owner, name, timed(getattr(owner, name))))
         yield calls
 
@@ -82,7 +60,7 @@ def own_time() -> Iterator[list[float]]:
 class Referee:
     """Says before each step whether Beholder is on, and prints the result at the end."""
 
-    def __init__(self, label: tuple[str, str], logdir: str, seconds: float, clock: Clock, timed: bool) -> None:
+    def __init__(self, label: tuple[str, str], logdir: str, seconds: float, clock: StoppedClock, timed: bool) -> None:
         self._figure = self._time if timed else self._compare
         self._label, self._logdir, self._seconds, self._clock = label, logdir, seconds, clock
         self._lots = random.Random(0)
@@ -94,12 +72,11 @@ class Referee:
 
         yield True
         self._engine = engine()
-        self._clock.pace(self._engine._worker._wake)
-        # The early censuses are a fixed cost, which startup.py measures. Skip to the end of them.
-        self._engine._updates, self._engine._schedule.due_update = UNRATIONED_UPDATES, 1 << 62
+        # The early censuses are a fixed cost, which whole_run.py counts. Skip to the end of them.
+        self._engine._take.updates, self._engine._schedule.due_update = UNRATIONED_UPDATES, 1 << 62
         yield from self._block(True, 3)
         step = (yield from self._block(False, 3))[0] / 3
-        self._steps = max(round(_BLOCK_SECONDS / step), 1)
+        self._steps = max(round(BLOCK_SECONDS / step), 1)
         self._owe_nothing()
         step, unwatched = yield from self._figure(self._seconds)
         with watching(self._logdir):
@@ -112,9 +89,9 @@ class Referee:
     def _owe_nothing(self) -> None:
         """A large model has a census only once in minutes. Starting with one errs against us."""
         schedule = self._engine._schedule
-        schedule.census_account.forgive()
-        schedule.keyframe_account.forgive()
-        schedule.settle()
+        for account in schedule.accounts.values():
+            account.forgive()
+        schedule.request()
 
     def _time(self, duration: float) -> Generator[bool, None, tuple[float, str]]:
         """The seconds of a plain step, and our own time as a share of it."""
@@ -149,8 +126,10 @@ class Referee:
     def _block(self, on: bool, least: int) -> Generator[bool, None, tuple[float, int]]:
         """CPU seconds, less the worker's, and the number of steps. A capture that is open gets its step."""
         self._clock.run(on)
+        if backward := self._engine._backward:  # the one hook that stays between captures
+            backward.watch_canary(self._engine._take.canaries.tensor("gradients") if on else None)
         started, steps = self._training_time(), 0
-        while steps < least or (on and self._engine._capture_ahead):
+        while steps < least or (on and self._engine._capturer.current):
             yield on
             steps += 1
         self._clock.run(False)
@@ -161,18 +140,12 @@ class Referee:
         return -self._worker_time() + time.process_time()
 
     def _worker_time(self) -> float:
-        return time.clock_gettime(time.pthread_getcpuclockid(self._engine._worker._thread.ident))
+        return time.clock_gettime(time.pthread_getcpuclockid(self._engine._sink._thread.ident))
 
 
 def measure(loop: str, model: str, seconds: float, timed: bool) -> None:
-    real = time.monotonic
-    time.monotonic = clock = Clock()
-    import beholder_hooks.core.engine  # binds the clock
-
-    time.monotonic = real
-    for name, module in list(sys.modules.items()):
-        if name.startswith(beholder_hooks.__name__) and getattr(module, "time", None) is time:
-            module.time = argparse.Namespace(**{**vars(time), "monotonic": clock})
+    clock = StoppedClock()
+    clock.install()
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as logdir:
@@ -205,5 +178,5 @@ if __name__ == "__main__":
                 str(seconds),
                 *["--timed"] * args.timed,
             ]
-            allocator = {} if model in _SMALL else _KEEP_MEMORY
+            allocator = {} if model in _SMALL else KEEP_MEMORY
             subprocess.run([sys.executable, __file__, *arguments], check=True, env=environment | allocator)

@@ -1,5 +1,7 @@
 """The benchmark models in torch, each with a fixed batch and a `loss()`. "tiny" is "small" on a smaller batch."""
 
+from itertools import pairwise
+
 import torch
 from torch import nn
 
@@ -50,6 +52,10 @@ def build(name: str) -> nn.Module:
             nn.Sequential(*convolutions, nn.Linear(1024, 80), nn.ReLU(), nn.Linear(80, 10)),
             (256 if name == "small" else 64, 1, 8, 8),
         )
+    if name in ("wide", "quick"):
+        widths = [64, 4096, 4096, 4096] if name == "wide" else [64, 256, 256]
+        hidden = [layer for pair in pairwise(widths) for layer in (nn.Linear(*pair), nn.ReLU())]
+        return Classifier(nn.Sequential(*hidden, nn.Linear(widths[-1], 10)), (64, 64))
     if name == "resnet18":
         widths = [64, 64, 64, 128, 128, 256, 256, 512, 512]
         stem = [*_conv(3, 64, 7, 2), nn.ReLU(True), nn.MaxPool2d(3, 2, 1)]

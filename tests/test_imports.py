@@ -1,6 +1,8 @@
-"""Imports point inwards, and no framework is loaded before the user has loaded it."""
+"""Imports point inwards and make no cycle, and no framework is loaded before the user has loaded it."""
 
 import ast
+import re
+from graphlib import TopologicalSorter
 
 import pytest
 
@@ -8,29 +10,83 @@ from tests.support.programs import python
 from tests.support.watching import ROOT
 
 FRAMEWORKS = {"torch", "tensorflow", "jax", "keras", "tf_keras", "lightning", "pytorch_lightning", "transformers"}
+CORE = ["core.data", "core.files", "core.measure", "core.diagnosis", "core.render", "core.store", "core.training"]
 MAY_IMPORT = {
-    "core": {"core"},
-    "tf": {"core", "tf"},
-    "torch": {"core", "torch"},
-    "plugin": {"core", "events", "plugin"},
-    "events": {"core", "events"},
-    "whatif": {"events", "plugin", "whatif"},
-    "cli": {"core", "cli"},
+    "core.data": set(),
+    "core.files": {"core.data"},
+    "core.measure": {"core.data"},
+    "core.diagnosis": {"core.data"},
+    "core.render": {"core.data"},
+    "core.store": {"core.data", "core.files", "core.render"},
+    "core.training": set(CORE),
+    "core": set(CORE),  # the public names
+    "tf": set(CORE),
+    "torch": set(CORE),
+    "events": set(CORE[:-1]),
+    "plugin": {*CORE[:-1], "events"},
+    "whatif": {"core.files", "events", "plugin"},
+    "cli": set(CORE[:-1]),
 }
+FRAMEWORK_TABLE = "core.measure.frameworks"
+MODULES = {
+    ".".join(path.relative_to(ROOT / "beholder_hooks").with_suffix("").parts).removesuffix(".__init__"): path
+    for path in (ROOT / "beholder_hooks").rglob("*.py")
+}
+
+
+def named_in(source):
+    """The dotted names that a module imports, or spells out in a string from which they could be imported."""
+    tree = ast.parse(source)
+    docstrings = {id(node.value) for node in ast.walk(tree) if isinstance(node, ast.Expr)}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom):
+            assert not node.level, "imports are absolute"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str) and id(node) not in docstrings:
+            yield from re.findall(r"^beholder_hooks[.\w]+(?=$|:)", node.value)
+        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith(("import_module", "__import__")):
+            yield from (each.value for each in node.args[:1] if isinstance(each, ast.Constant))
+
+
+def ours_in(module):
+    names = (name.partition(".")[2] for name in named_in(MODULES[module].read_text()) if name.startswith("beholder_h"))
+    return {name if name in MODULES else name.rpartition(".")[0] or "__init__" for name in names}
+
+
+def package_of(module):
+    return max((name for name in MAY_IMPORT if f"{module}.".startswith(f"{name}.")), key=len, default="")
+
+
+def test_imports_by_string_are_seen():
+    source = 'import a\nTABLE = {"x": "beholder_hooks.tf.hook:Hook"}\nimport_module("torch")'
+    assert set(named_in(source)) == {"a", "beholder_hooks.tf.hook", "torch"}
 
 
 @pytest.mark.parametrize("package", MAY_IMPORT)
 def test_imports_point_inwards(package):
-    imported = set()
-    for path in (ROOT / "beholder_hooks" / package).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom):
-                imported |= {f"{node.module}.{alias.name}" for alias in node.names}
-            elif isinstance(node, ast.Import):
-                imported |= {alias.name for alias in node.names}
-    assert {name.split(".")[1] for name in imported if name.startswith("beholder_hooks.")} <= MAY_IMPORT[package]
-    if package not in ("tf", "torch"):
-        assert not {name.split(".")[0] for name in imported} & FRAMEWORKS
+    for module in (each for each in MODULES if package_of(each) == package):
+        allowed = {package, *MAY_IMPORT[package], *["tf", "torch"] * (module == FRAMEWORK_TABLE)}
+        assert set(map(package_of, ours_in(module))) <= allowed, module
+        if package not in ("tf", "torch"):
+            assert not {name.partition(".")[0] for name in named_in(MODULES[module].read_text())} & FRAMEWORKS, module
+
+
+def test_every_module_is_in_a_package_of_the_table():
+    assert [module for module in MODULES if not package_of(module)] == ["__init__"]
+
+
+def test_imports_make_no_cycle():
+    graph = {module: ours_in(module) - {module} for module in MODULES if module != FRAMEWORK_TABLE}
+    assert set(TopologicalSorter(graph).static_order()) == set(MODULES)
+
+
+def test_the_stores_reader_does_not_import_its_writer():
+    reached = ["core.store.run", "core.store.timeline"]
+    for module in reached:
+        reached += ours_in(module) - set(reached)
+    assert not {"core.store.writer", "core.store.history", "core.store.recording"} & set(reached)
 
 
 def test_numpy_training_and_the_plugin_load_no_framework(logdir):

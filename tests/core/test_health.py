@@ -1,5 +1,6 @@
 from concurrent.futures import Future
 from typing import ClassVar
+from unittest.mock import patch
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,6 +15,7 @@ from beholder_hooks.core.measure import backends
 from beholder_hooks.tf import backend as tf_backend
 from beholder_hooks.tf import jax_backend
 from beholder_hooks.torch import backend as torch_backend
+from beholder_hooks.torch import sparse as torch_sparse
 from tests.support.watching import store
 
 
@@ -133,3 +135,41 @@ def test_a_check_that_is_queued_on_a_device_is_read_later_and_dated_rightly(logd
             loss.future.set_result(np.nan)
     (finding,) = read_run(logdir).findings()
     assert (finding.tensor, finding.first_step, finding.last_step) == ("loss", 40, 40) and "step 45" in finding.message
+
+
+@pytest.mark.parametrize("convert", [np.asarray, torch.tensor])
+@pytest.mark.parametrize("shape", [(8_000_000,), (4000, 2000), (2, 8, 500_000)])
+def test_an_early_census_estimates_a_large_tensor_and_says_so_but_the_last_is_exact(logdir, convert, shape):
+    array = np.random.default_rng(0).standard_normal(shape, np.float32) + 1
+    with Beholder(logdir, overhead=1e-6, strict=True) as beholder:
+        for _ in range(4):
+            beholder.update(arrays={"small": convert(array.ravel()[:999]), "large": convert(array)})
+    early, last = read_run(logdir).health(0), read_run(logdir).health(3)
+    assert early["arrays/large"].estimated and not early["arrays/small"].estimated
+    assert not last["arrays/large"].estimated and last["arrays/large"].negative == (array < 0).sum()
+    for figure in ("count", "negative", "mean", "variance"):
+        assert getattr(early["arrays/large"], figure) == pytest.approx(getattr(last["arrays/large"], figure), rel=0.01)
+
+
+def test_a_non_finite_value_in_a_sample_has_the_whole_tensor_measured(logdir):
+    array = np.zeros((4000, 2000), np.float32)
+    array[7:, 3] = np.inf
+    with Beholder(logdir, strict=True) as beholder:
+        beholder.update(arrays=[array])
+    pill = read_run(logdir).health(0)["arrays/0"]
+    assert not pill.estimated and pill.pos_inf == 3993
+
+
+@given(st.integers(0, 999), st.sampled_from([1, 2, 3]), st.integers(1, 30))
+@settings(max_examples=30)
+def test_a_sparse_torch_tensor_reads_as_its_dense_twin(seed, sparse_axes, stride):
+    random, shape = np.random.default_rng(seed), (7, 5, 6)
+    indices = np.stack([random.integers(size, size=seed % 40) for size in shape[:sparse_axes]])
+    values = random.choice([-1.0, 2.0, 5.0, np.inf], (seed % 40, *shape[sparse_axes:]), p=[0.4, 0.4, 0.19, 0.01])
+    sparse = torch.sparse_coo_tensor(indices, values, shape, check_invariants=True)
+    dense, backend, slices = sparse.to_dense().numpy(), torch_backend.BACKEND, np.s_[1:7:2, 0:5:1, 2:6:3]
+    with patch.object(torch_sparse, "_PIECE", 20):
+        np.testing.assert_array_equal(backend.copy(sparse, slices), dense[slices])
+        np.testing.assert_array_equal(backend.spread(sparse, stride), dense.ravel()[::stride])
+        np.testing.assert_allclose(backend.health(sparse).numbers, backends.NUMPY.health(dense).numbers, atol=1e-12)
+        assert backend.first_bad(sparse) == backends.NUMPY.first_bad(dense)

@@ -66,8 +66,12 @@ if KIND == "mirrored":
     )
     fit(__import__("keras"), tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]))
 elif KIND == "multi_worker":
-    os.environ["TF_CONFIG"] = json.dumps({"cluster": CLUSTER, "task": {"type": "worker", "index": RANK}})
-    fit(__import__("tf_keras"), tf.distribute.MultiWorkerMirroredStrategy())
+    resolver = None
+    if RANK:  # as under SLURM, where a resolver takes the place of TF_CONFIG
+        resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(tf.train.ClusterSpec(CLUSTER), "", "worker", 1)
+    else:
+        os.environ["TF_CONFIG"] = json.dumps({"cluster": CLUSTER, "task": {"type": "worker", "index": 0}})
+    fit(__import__("tf_keras"), tf.distribute.MultiWorkerMirroredStrategy(resolver))
 else:
     session()
     time.sleep(1 - RANK)  # the chief's server outlasts the worker's session

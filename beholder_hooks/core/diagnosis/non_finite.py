@@ -13,6 +13,7 @@ from beholder_hooks.core.diagnosis.outbreak import ARRAY, BACKWARD, FORWARD, STA
 from beholder_hooks.core.diagnosis.rule import Verdict
 
 _MOST_OUTBREAKS = 5
+_ORDER_IN_A_STEP = (LOSS, GRADIENTS, WEIGHTS, ARRAYS)
 
 
 class NonFinite:
@@ -65,8 +66,7 @@ class NonFinite:
 
     def _origin(self, census: Census, bad: list[Measure], loss_is_bad: bool) -> Outbreak:
         outbreak = partial(Outbreak, noticed=census.step, bad_tensors=len(bad))
-        # Of those that tripped together, the loss knows best how far back the cause may lie.
-        first = min(census.trips, key=lambda trip: (trip.step, trip.source != LOSS), default=None)
+        first = min(census.trips, key=lambda trip: (trip.step, _ORDER_IN_A_STEP.index(trip.source)), default=None)
         if first is not None and (first.step < census.step or _spread_unseen(census, first, bad)):
             # The canary stands for its whole source, so its own name would be a guess.
             loss = census.trip(LOSS)

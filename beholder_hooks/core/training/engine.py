@@ -14,26 +14,24 @@ from typing import Any
 from beholder_hooks.core.data.finding import NON_FINITE, Finding
 from beholder_hooks.core.data.options import Options
 from beholder_hooks.core.data.problem import Problem
-from beholder_hooks.core.data.sources import ACTIVATIONS, ARRAYS, FRAME, GRADIENTS, LOSS, SOURCES, WEIGHTS
+from beholder_hooks.core.data.sources import ARRAYS, GRADIENTS, LOSS, WEIGHTS
 from beholder_hooks.core.files.folder import STORE, Folder
 from beholder_hooks.core.measure.adapters import ModelAdapter
 from beholder_hooks.core.measure.tensors import Tensor
 from beholder_hooks.core.training import clock as clocks
-from beholder_hooks.core.training import last_step, ranks
+from beholder_hooks.core.training import ranks
 from beholder_hooks.core.training.backward import BackwardPasses
 from beholder_hooks.core.training.budget import Purpose
 from beholder_hooks.core.training.capture import Capture
+from beholder_hooks.core.training.capturer import Capturer
 from beholder_hooks.core.training.catalog import NOTHING, Catalog, Given
 from beholder_hooks.core.training.guard import Guard, log
 from beholder_hooks.core.training.messages import Close, Done, Reply
-from beholder_hooks.core.training.plan import Due, Moment, Plan, decide
 from beholder_hooks.core.training.rank_reporter import RankReporter
 from beholder_hooks.core.training.schedule import UNRATIONED_UPDATES, Schedule
 from beholder_hooks.core.training.sink import Sink
 from beholder_hooks.core.training.steps import Steps
-from beholder_hooks.core.training.stopwatch import Stopwatch
 from beholder_hooks.core.training.take_state import TakeState
-from beholder_hooks.core.training.tap import CaptureTap
 from beholder_hooks.core.training.worker_link import WorkerLink
 
 _engines: "weakref.WeakSet[Engine]" = weakref.WeakSet()
@@ -42,7 +40,7 @@ _engines: "weakref.WeakSet[Engine]" = weakref.WeakSet()
 def _disown_engines() -> None:
     for engine in _engines:
         engine.closed = True
-        engine.unhook()
+        engine._capturer.abandon()
 
 
 if hasattr(os, "register_at_fork"):
@@ -73,8 +71,9 @@ class Engine:
         self._take = TakeState(0, self._schedule, self._catalog, self._clock, self.guard)
         self._rank = ranks.Rank()
         self._in_lockstep = False  # the other ranks must stop at the very step at which this one does
-        self._backward = adapter.autograd and BackwardPasses(adapter, adapter.autograd, self.guard, self._on_canary)
-        self._capture: Capture | None = None  # of the step that is under way
+        autograd = adapter.autograd
+        self._backward = BackwardPasses(adapter, autograd, self.guard, self._on_canary) if autograd else None
+        self._capturer = Capturer(self._catalog, self._schedule, self._backward, options, self._now, self.guard)
         _engines.add(self)
 
     @property
@@ -83,17 +82,16 @@ class Engine:
 
     def begin(self, step: int | None = None) -> Capture | None:
         """Opens the coming step's capture, if anything of it must be taken while the step runs."""
-        if self._capture is None and not self.closed and self._is_due(coming := self._steps.forecast(step)):
-            with self.guard("capture a step"):
-                self._open_ahead(coming)
-        return self._capture
+        if not self.closed:
+            self._capturer.before(self._take, self._steps.forecast(step))
+        return self._capturer.current
 
     def may_skip(self) -> bool:
         """For an entry point to which even learning the step costs much: whether it may leave the coming one out."""
         if self._take.updates and not self.closed:
             self._answer(self._sink.exchange(self._take.number, self._steps.last))
         now, schedule = self._now(), self._schedule
-        busy = self._capture is not None or now >= schedule.due_at or schedule.histogram_every
+        busy = self._capturer.current is not None or now >= schedule.due_at or schedule.histogram_every
         return not busy and not self._affords_canary(now)
 
     def pay_for_canary(self, seconds: float) -> None:
@@ -109,8 +107,8 @@ class Engine:
         step, canaries = self._steps.forecast(step), self._take.canaries
         if (canary := canaries.tensor(GRADIENTS)) and not self.adapter.scaled() and belongs(canary):
             canaries.check(GRADIENTS, step)
-        if self._capture is not None or canaries.trips:
-            self._capture_gradients(step, belongs, note, extra_seconds)
+        if self._capturer.current is not None or canaries.trips:
+            self._capturer.during(self._take, step, belongs, note, extra_seconds)
 
     def note_loss(self, step: int, loss: Any) -> None:
         """For a framework that tells of the loss apart from the step."""
@@ -132,9 +130,14 @@ class Engine:
             if replies := self._sink.exchange(take.number, step):
                 self._answer(replies)
             unusual = self._checks and self._check(step, given[1], loss)
-            if unusual or self._capture is not None or self._is_due(step):
+            if (
+                unusual
+                or self._capturer.current
+                or self._schedule.is_due(self._now(), take.updates, step, take.last_step)
+            ):
                 with self.guard("capture a step"):
-                    self._finish(step)
+                    self._announce(self._capturer.after(take, step))
+                    self._schedule.request(census=take.wants_another_look())
         finally:
             take.updates, take.last_step = take.updates + 1, step
         if self.guard.errors is not take.notes.errors:
@@ -146,22 +149,16 @@ class Engine:
         self.closed, take = True, self._take
         try:
             with self.guard("capture a step"):
-                self.unhook()
+                self._capturer.abandon()
                 if take.last_step is not None and not self._rank.number:
-                    self._capture_last_step(take.last_step)
+                    self._announce(self._capturer.at_close(take, take.last_step))
         finally:
             self.adapter.release()
-            self._catalog.given, self._capture = NOTHING, None
+            self._catalog.given = NOTHING
             if take.last_step is not None:
                 with self.guard("finish"):
                     take.send_notes()
                     self._answer(self._sink.close(Close(take.number, take.last_step)))
-
-    def unhook(self) -> None:
-        self.adapter.disarm()
-        if self._backward:
-            self._backward.stop()
-            self._backward.watch_canary(None)
 
     # Takes, and the sink's answers
 
@@ -245,97 +242,4 @@ class Engine:
             canaries.check(GRADIENTS, step)
             if len(canaries.trips) > trips and self._take.alarm:
                 backward.stop()  # later passes would only spread it
-                backward.at_end_of_pass(partial(self._capture_gradients, step))
-
-    # Captures
-
-    def _is_due(self, step: int) -> bool:
-        schedule, take = self._schedule, self._take
-        if take.updates >= schedule.due_update or self._now() >= schedule.due_at:
-            return True
-        return bool(schedule.histogram_every) and schedule.has_histograms(step, take.last_step)
-
-    def _decide(self, moment: Moment, step: int, earlier: Capture | None) -> Plan:
-        take = self._take
-        due = self._schedule.due(self._now(), take.updates, step, take.last_step, take.alarm)
-        return decide(due, moment, self._options, self.adapter.in_step_sources, earlier.plan if earlier else None)
-
-    def _capture_for(self, plan: Plan, step: int, capture: Capture | None = None, quiet: bool = False) -> Capture:
-        """Opens a capture, or gives the open one its new plan."""
-        if plan.stores and not (capture and capture.plan.stores and self._take.updates):
-            self._catalog.refresh()
-        if capture is None:
-            return Capture(plan, step, self._options, Guard(quiet=True) if quiet else self.guard, Stopwatch(self._now))
-        capture.plan, capture.step = plan, step
-        return capture
-
-    def _open_ahead(self, step: int) -> None:
-        plan, in_step = self._decide(Moment.BEFORE, step, None), self.adapter.in_step_sources
-        if plan.ratios or any(map(plan.wants, in_step)):
-            self._capture = capture = self._capture_for(plan, step)
-            with capture.stopwatch.running():
-                if ACTIVATIONS in in_step and plan.wants(ACTIVATIONS):
-                    self.adapter.arm(CaptureTap(capture, self._options, self.guard))
-                if self._backward and plan.wants(GRADIENTS):
-                    self._backward.follow(capture, self._catalog.tensors(GRADIENTS))
-
-    def _capture_gradients(
-        self, step: int, belongs: Callable[[Tensor], bool] = bool, note: str = "", extra_seconds: float = 0
-    ) -> None:
-        with self.guard("capture a step"):
-            plan = self._decide(Moment.DURING, step, self._capture)
-            if plan.wants(GRADIENTS):
-                self._capture = capture = self._capture_for(plan, step, self._capture)
-                with capture.stopwatch.running():
-                    tensors = {name: each for name, each in self._catalog.tensors(GRADIENTS).items() if belongs(each)}
-                    capture.add(GRADIENTS, tensors, note=note)
-                capture.saw_backward = not note
-                capture.stopwatch.total += extra_seconds
-
-    def _finish(self, step: int) -> None:
-        take, capture, self._capture = self._take, self._capture, None
-        self.adapter.disarm()
-        plan = self._decide(Moment.AFTER, step, capture)
-        if capture or any(map(plan.wants, SOURCES)):
-            capture = self._capture_for(plan, step, capture)
-            if plan.census and take.canaries.pending:  # a census waits for the device anyway
-                capture.stopwatch.wait(partial(take.canaries.collect, wait=True))
-                capture.plan = self._decide(Moment.AFTER, step, capture)
-            self._conclude(capture)
-        if take.wants_another_look():
-            self._schedule.request(census=True)
-
-    def _conclude(self, capture: Capture) -> None:
-        take, catalog, backward = self._take, self._catalog, self._backward
-        try:
-            with capture.stopwatch.running():
-                if backward and capture.plan.wants(GRADIENTS):
-                    backward.finish(capture, catalog.tensors(GRADIENTS))
-                capture.collect(catalog, [source for source in SOURCES if source not in self.adapter.in_step_sources])
-        finally:
-            self._schedule.record(capture.plan, self._now(), take.updates)
-        new = take.conclude(capture)
-        if backward:
-            backward.watch_canary(take.canaries.tensor(GRADIENTS))
-        if take.keyframe_step != capture.step and any(finding.kind == NON_FINITE for finding in new):
-            picture = self._capture_for(self._plan_for(Moment.FAULT, keyframe=True), capture.step)
-            picture.collect(catalog, (WEIGHTS, ARRAYS, FRAME))
-            take.conclude(picture)
-        self._announce(new)
-
-    def _plan_for(self, moment: Moment, *, keyframe: bool, census: bool = False) -> Plan:
-        due = Due(self._schedule.demand, keyframe=keyframe, census=census)
-        return decide(due, moment, self._options, self.adapter.in_step_sources)
-
-    def _capture_last_step(self, step: int) -> None:
-        take = self._take
-        changed = last_step.changed_sources(take.canaries, self._catalog, step)
-        if self._backward and self._backward.leaves_leftovers:
-            changed.add(GRADIENTS)
-        measured = step == (take.census_step if self._checks else take.histograms_step)
-        pictured = step == take.keyframe_step
-        plan = self._plan_for(Moment.CLOSE, keyframe=not pictured or WEIGHTS in changed, census=not measured)
-        # Quietly: by now a session may be closed, and a `frame` function may have nothing left to draw.
-        capture = self._capture_for(plan, step, quiet=True)
-        last_step.collect(capture, self._catalog, changed, weights_only=pictured)
-        self._announce(take.conclude(capture))
+                backward.at_end_of_pass(partial(self._capturer.during, self._take, step))

@@ -42,6 +42,12 @@ class Schedule:
         self._wants_census = self._wants_ratios = False
         self._frame_at = self._keyframe_at = self._census_at = 0.0
 
+    def is_due(self, now: float, update: int, step: int, previous: int | None) -> bool:
+        """The quick question of every step: whether `due` could give any reason."""
+        if update >= self.due_update or now >= self.due_at:
+            return True
+        return bool(self.histogram_every) and self.has_histograms(step, previous)
+
     def due(self, now: float, update: int, step: int, previous: int | None, alarm: bool = False) -> Due:
         """`previous` is the step of the update before, if this take has had one."""
         early = update >= self.due_update

@@ -1,0 +1,139 @@
+"""Carries a capture through the moments of its step."""
+
+from collections.abc import Callable
+from functools import partial
+from math import inf
+
+from beholder_hooks.core.data.finding import NON_FINITE, Finding
+from beholder_hooks.core.data.options import Options
+from beholder_hooks.core.data.sources import ACTIVATIONS, ARRAYS, FRAME, GRADIENTS, SOURCES, WEIGHTS
+from beholder_hooks.core.measure.tensors import Tensor
+from beholder_hooks.core.training import last_step
+from beholder_hooks.core.training.backward import BackwardPasses
+from beholder_hooks.core.training.capture import Capture
+from beholder_hooks.core.training.catalog import Catalog
+from beholder_hooks.core.training.guard import Guard
+from beholder_hooks.core.training.plan import Due, Moment, Plan, decide
+from beholder_hooks.core.training.schedule import Schedule
+from beholder_hooks.core.training.stopwatch import Stopwatch
+from beholder_hooks.core.training.take_state import TakeState
+from beholder_hooks.core.training.tap import CaptureTap
+
+
+class Capturer:
+    def __init__(
+        self,
+        catalog: Catalog,
+        schedule: Schedule,
+        backward: BackwardPasses | None,
+        options: Options,
+        now: Callable[[], float],
+        guard: Guard,
+    ) -> None:
+        self.current: Capture | None = None  # of the step that is under way
+        self._catalog, self._schedule, self._backward = catalog, schedule, backward
+        self._options, self._now, self._guard = options, now, guard
+        self._began_at = inf
+
+    def before(self, take: TakeState, step: int) -> None:
+        """Opens a capture if something that needs the step itself will be due by its end."""
+        now = self._now()
+        ends_at, self._began_at = 2 * now - min(self._began_at, now), now  # if it takes as long as the last one did
+        if self.current is None and self._schedule.is_due(ends_at, take.updates, step, take.last_step):
+            with self._guard("capture a step"):
+                self._open_ahead(take, step, self._decide(take, Moment.BEFORE, step, ends_at))
+
+    def during(
+        self, take: TakeState, step: int, belongs: Callable[[Tensor], bool] = bool, note: str = "", seconds: float = 0
+    ) -> None:
+        """The gradients are complete. `seconds` is what it has cost to have them."""
+        with self._guard("capture a step"):
+            plan = self._decide(take, Moment.DURING, step, self._now())
+            if plan.wants(GRADIENTS):
+                capture = self._follow(take, plan, step)
+                with capture.stopwatch.running():
+                    tensors = {name: each for name, each in self._catalog.tensors(GRADIENTS).items() if belongs(each)}
+                    capture.add(GRADIENTS, tensors, note=note)
+                capture.saw_backward = not note
+                capture.stopwatch.total += seconds
+
+    def after(self, take: TakeState, step: int) -> list[Finding]:
+        """Returns the new findings."""
+        try:
+            self._catalog.adapter.disarm()
+            plan = self._decide(take, Moment.AFTER, step, self._now())
+            if self.current is None and not any(map(plan.wants, SOURCES)):
+                return []
+            capture = self._follow(take, plan, step)
+            if plan.census and take.canaries.pending:  # a census waits for the device anyway
+                capture.stopwatch.wait(partial(take.canaries.collect, wait=True))
+                self._follow(take, self._decide(take, Moment.AFTER, step, self._now()), step)
+        finally:
+            self.current = None
+        self._schedule.record(capture.plan, self._now(), take.updates)
+        return self._conclude(take, capture)
+
+    def at_close(self, take: TakeState, step: int) -> list[Finding]:
+        changed = last_step.changed_sources(take.canaries, self._catalog, step)
+        if self._backward and self._backward.leaves_leftovers:
+            changed.add(GRADIENTS)
+        measured = step == (take.histograms_step if self._options.health == "off" else take.census_step)
+        pictured = step == take.keyframe_step
+        due = Due(self._schedule.demand, keyframe=not pictured or WEIGHTS in changed, census=not measured)
+        # Quietly: by now a session may be closed, and a `frame` function may have nothing left to draw.
+        capture = self._extra(due, Moment.CLOSE, step, Guard(quiet=True))
+        last_step.collect(capture, self._catalog, changed, weights_only=pictured)
+        return take.conclude(capture)
+
+    def abandon(self) -> None:
+        """Removes all our hooks."""
+        self.current = None
+        self._catalog.adapter.disarm()
+        if self._backward:
+            self._backward.stop()
+            self._backward.watch_canary(None)
+
+    def _decide(self, take: TakeState, moment: Moment, step: int, when: float) -> Plan:
+        due = self._schedule.due(when, take.updates, step, take.last_step, take.alarm)
+        earlier = self.current.plan if self.current else None
+        return decide(due, moment, self._options, self._catalog.adapter.in_step_sources, earlier)
+
+    def _follow(self, take: TakeState, plan: Plan, step: int) -> Capture:
+        """Opens this step's capture, or gives the open one its new plan."""
+        if plan.stores and not (self.current and self.current.plan.stores and take.updates):
+            self._catalog.refresh()
+        self.current = self.current or Capture(plan, step, self._options, self._guard, Stopwatch(self._now))
+        self.current.plan, self.current.step = plan, step
+        return self.current
+
+    def _extra(self, due: Due, moment: Moment, step: int, guard: Guard) -> Capture:
+        self._catalog.refresh()
+        return Capture(
+            decide(due, moment, self._options, frozenset()), step, self._options, guard, Stopwatch(self._now)
+        )
+
+    def _open_ahead(self, take: TakeState, step: int, plan: Plan) -> None:
+        adapter = self._catalog.adapter
+        if plan.ratios or any(map(plan.wants, adapter.in_step_sources)):
+            capture = self._follow(take, plan, step)
+            with capture.stopwatch.running():
+                if ACTIVATIONS in adapter.in_step_sources and plan.wants(ACTIVATIONS):
+                    adapter.arm(CaptureTap(capture, self._options, self._guard))
+                if self._backward and plan.wants(GRADIENTS):
+                    self._backward.follow(capture, self._catalog.tensors(GRADIENTS))
+
+    def _conclude(self, take: TakeState, capture: Capture) -> list[Finding]:
+        catalog, backward = self._catalog, self._backward
+        with capture.stopwatch.running():
+            if backward and capture.plan.wants(GRADIENTS):
+                with self._guard("capture the gradients"):
+                    backward.finish(capture, catalog.tensors(GRADIENTS))
+            capture.collect(catalog, [source for source in SOURCES if source not in catalog.adapter.in_step_sources])
+        new = take.conclude(capture)
+        if backward:
+            backward.watch_canary(take.canaries.tensor(GRADIENTS))
+        if take.keyframe_step != capture.step and any(finding.kind == NON_FINITE for finding in new):
+            picture = self._extra(Due(self._schedule.demand, keyframe=True), Moment.FAULT, capture.step, self._guard)
+            picture.collect(catalog, (WEIGHTS, ARRAYS, FRAME))
+            take.conclude(picture)
+        return new

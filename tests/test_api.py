@@ -1,0 +1,77 @@
+"""The public API, pinned. A change here must keep every program that was written against it working."""
+
+import dataclasses
+import inspect
+import re
+from importlib import import_module
+from importlib.resources import files
+from pkgutil import resolve_name
+
+import pytest
+
+import beholder_hooks
+from tests.support.watching import ROOT
+
+SIGNATURES = {
+    "Beholder": "(logdir, model=None, *, optimizer=None, scaler=None, include=None, health='auto', "
+    "histogram_every=None, on_finding=None, overhead=0.02, history_mb=256, strict=False)",
+    "Beholder.update": "(self, session=None, arrays=None, frame=None, *, step=None, loss=None)",
+    "read_run": "(logdir)",
+    "read_tensorboard_scalars": "(logdir, *, tags=None, runs=None, smoothing=0.6, max_points=1000)",
+    "read_tensorboard_histograms": "(logdir, *, tags=None, runs=None, max_points=1000)",
+    "tf.BeholderCallback": "(logdir, *, probe=None, **options)",
+    "tf.BeholderHook": "(logdir, *, loss=None, **options)",
+    "torch.BeholderCallback": "(logdir=None, **options)",
+    "torch.BeholderTrainerCallback": "(logdir=None, **options)",
+}
+# By type: the module from which it was first released, its fields in order, and its other members.
+TYPES = {
+    "Beholder": ("core.beholder", "", "update close should_stop"),
+    "Run": ("core.run", "", "steps frame health_steps health findings"),
+    "Frame": ("core.frame", "", "items"),
+    "Section": ("core.section", "name shape dtype step axes ranges sample notes region mode", "values sampled index"),
+    "Health": (
+        "core.health",
+        "count nan neg_inf negative zero positive pos_inf min max mean variance",
+        "finite non_finite norm estimated",
+    ),
+    "Finding": ("core.finding", "kind tensor first_step last_step message", ""),
+    "Chart": ("events.charts", "tag lines", "to_pandas save_html"),
+    "HistogramChart": ("events.charts", "tag lines", "to_pandas save_html"),
+    "Line": ("events.charts", "steps values wall_times", ""),
+    "HistogramLine": ("events.charts", "steps wall_times buckets count min max mean stddev skewness kurtosis", ""),
+    "BeholderWarning": ("core.guard", "", ""),
+    "StoreError": ("core.formats", "", ""),
+}
+
+
+def test_these_names_and_no_others_are_exported():
+    exported = {*beholder_hooks.__all__}
+    for package in ("tf", "torch"):
+        exported |= {f"{package}.{name}" for name in import_module(f"beholder_hooks.{package}").__all__}
+    assert exported == {*TYPES, *SIGNATURES} - {"Beholder.update"}
+
+
+@pytest.mark.parametrize("name", SIGNATURES)
+def test_signatures(name):
+    function = resolve_name(f"beholder_hooks.{name}")
+    parameters = [each.replace(annotation=each.empty) for each in inspect.signature(function).parameters.values()]
+    assert str(inspect.Signature(parameters)) == SIGNATURES[name]
+
+
+@pytest.mark.parametrize("name", TYPES)
+def test_a_type_keeps_its_members_and_its_released_module(name):
+    kind, (module, fields, members) = getattr(beholder_hooks, name), TYPES[name]
+    assert getattr(import_module(f"beholder_hooks.{module}"), name) is kind
+    assert not fields or [field.name for field in dataclasses.fields(kind)] == fields.split()
+    assert all(hasattr(kind, member) for member in members.split())
+
+
+def test_the_api_page_lists_all_of_it():
+    words = set(re.findall(r"\w+", " ".join(re.findall(r"`[^`]+`", (ROOT / "docs/api.md").read_text()))))
+    members = " ".join(f"{name} {fields} {others}" for name, (_, fields, others) in TYPES.items())
+    assert not {*re.findall(r"[A-Za-z_]\w*", f"{members} {SIGNATURES}")} - words - {"self", "None", "False"}
+
+
+def test_the_package_says_that_it_is_typed():
+    assert files("beholder_hooks").joinpath("py.typed").is_file()

@@ -1,0 +1,229 @@
+"""The governor, the frames and the findings on a device that runs behind the host."""
+
+import itertools
+import time
+from concurrent.futures import Future
+from threading import Timer
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.profiler import ProfilerActivity, profile
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from beholder_hooks import Beholder, BeholderWarning, read_run
+from beholder_hooks.core.store import frame_files
+from beholder_hooks.core.training.canaries import Canaries
+from beholder_hooks.core.training.guard import Guard
+from beholder_hooks.torch import backend
+from tests.support.device import Device
+from tests.support.finding_jobs import Apply
+from tests.support.watching import live, until, watching
+
+FAULT = 21
+
+
+@pytest.fixture
+def device(monkeypatch):
+    return Device(monkeypatch)
+
+
+def network(middle=None, place="cpu"):
+    torch.manual_seed(0)
+    layers = [nn.Linear(8, 16), nn.Tanh(), nn.Linear(16, 16), middle or nn.Identity(), nn.Linear(16, 2)]
+    return nn.Sequential(*layers).to(place)
+
+
+def train(model, device=None, bad_batch=None, clip=False, waits=False):
+    """Steps of 300 ms that are queued in 30."""
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    for step in itertools.count():
+        optimizer.zero_grad()
+        batch = torch.randn(4, 8, device=model[0].weight.device)
+        if device:
+            device.queue(0.3, launch=0.03)
+        loss = model(batch * (torch.nan if step == bad_batch else 1)).square().mean()
+        loss.backward()
+        if clip:
+            nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        if waits:
+            loss.item()
+        yield loss
+
+
+@pytest.mark.parametrize("name", ["weights/2.weight", "gradients/2.weight", "activations/2"])
+def test_every_long_step_gets_a_true_frame_without_holding_the_device_up(logdir, device, name, monkeypatch):
+    model, truth, shown, dump = network(), {}, {}, frame_files.dump
+    model[2].register_forward_hook(lambda _, given, output: setattr(model, "output", output.detach().clone()))
+
+    def note(step, sections):
+        if len(sections) == 1:  # a live frame
+            shown[step] = sections[0].sample.copy()
+        return dump(step, sections)
+
+    monkeypatch.setattr(frame_files, "dump", note)
+    steps = enumerate(train(model, device))
+
+    def step():
+        at, loss = next(steps)
+        values = {"weights": model[2].weight, "gradients": model[2].weight.grad, "activations": model.output}
+        truth[at] = values[name.partition("/")[0]].detach().clone().numpy()
+        beholder.update(loss=loss)
+        until(lambda: not beholder._engine._sink._channel.live)  # on this clock the worker has had 300 ms
+        return at
+
+    # On the device's clock a lease lasts ten steps.
+    with Beholder(logdir, model, strict=True) as beholder, watching(logdir, name, pause=0.001):
+        first = until(lambda: (at := step()) > 256 and at - 5 in shown and at)
+        device.synchronize()
+        started, busy, device.waits = device.now(), device.busy, 0
+        for _ in range(100):
+            step()
+            time.sleep(0.005)
+        device.synchronize()
+        assert device.now() - started < 1.05 * (device.busy - busy) and device.waits < 50
+    assert len(shown.keys() & range(first + 1, first + 101)) >= 95
+    for at, sample in shown.items():
+        np.testing.assert_array_equal(sample, truth[at])
+    run = read_run(logdir)
+    assert len([at for at in run.steps if at > first]) >= 3
+    for at in run.steps[:-1]:
+        np.testing.assert_array_equal(run.frame(at)[name].sample, truth[at])
+
+
+def diagnose(logdir, fault, device=None, place="cpu", health="auto", **settings):
+    calls = itertools.count()
+    middle = Apply(lambda x: x + (x * 0).sqrt() if fault == "backward" and next(calls) == FAULT else x)
+    model = network(middle, place)
+    with Beholder(logdir, model, health=health, overhead=1e-9, strict=True) as beholder:
+        for loss in itertools.islice(train(model, device, FAULT if fault == "batch" else None, **settings), 30):
+            beholder.update(loss=loss)
+    (finding,) = read_run(logdir).findings()
+    return finding
+
+
+def assert_agrees_or_says_what_is_unknown(found, on_cpu):
+    assert (found.first_step, found.last_step) == (on_cpu.first_step, on_cpu.last_step) == (FAULT, FAULT)
+    if found.tensor != on_cpu.tensor:
+        assert found.tensor == on_cpu.tensor.partition("/")[0] and "In which layer is unknown" in found.message
+
+
+@pytest.mark.parametrize("fault", ["backward", "batch"])
+@pytest.mark.parametrize("settings", [{}, {"waits": True}, {"waits": True, "clip": True}], ids=str)
+def test_a_finding_agrees_with_the_cpus_or_says_what_is_unknown(logdir, monkeypatch, fault, settings):
+    on_cpu = diagnose(logdir / "cpu", fault, **settings)
+    found = diagnose(logdir / "device", fault, Device(monkeypatch), **settings)
+    assert_agrees_or_says_what_is_unknown(found, on_cpu)
+    assert settings != {"waits": True} or found.tensor == on_cpu.tensor
+
+
+@pytest.mark.parametrize("fault", ["backward", "batch"])
+def test_with_every_step_a_finding_is_the_cpus(logdir, monkeypatch, fault):
+    on_cpu = diagnose(logdir / "cpu", fault, health="every_step", clip=True)
+    assert diagnose(logdir / "device", fault, Device(monkeypatch), health="every_step", clip=True) == on_cpu
+
+
+def test_a_figure_that_is_late_is_kept_and_holds_up_no_other_canary():
+    canaries, loss, array = Canaries(Guard(strict=True)), Future(), Future()
+    canaries.check("loss", 0, loss)
+    canaries.check("arrays", 0, [array])
+    Timer(1.2, array.set_result, [np.nan]).start()
+    canaries.collect(wait=True)
+    assert [trip.source for trip in canaries.trips] == ["arrays"]
+    loss.set_result(np.inf)
+    canaries.collect()
+    assert [trip.source for trip in canaries.trips] == ["arrays", "loss"]
+
+
+def peak_bytes(action):
+    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as recording:
+        action()
+    events = (e for e in recording.profiler.kineto_results.events() if e.name() == "[memory]")
+    return max(itertools.accumulate(event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_census_needs_under_32_mb_on_the_device(logdir, device, dtype):
+    array = torch.randn(3000, 2000).to(dtype).t()
+    with Beholder(logdir, health="every_step", strict=True) as beholder:
+        assert 1e6 < peak_bytes(lambda: beholder.update(arrays=[array])) < 32e6
+    assert read_run(logdir).health(0)["arrays/0"].negative == (array < 0).sum()
+
+
+def test_a_large_sparse_gradient_is_read_in_small_pieces(logdir):
+    torch.manual_seed(0)
+    table = nn.Embedding(20_000, 128, sparse=True)
+    table(torch.randint(20_000, (100_000,))).square().sum().backward()  # 51 MB
+    with Beholder(logdir, table, strict=True) as beholder:
+        assert peak_bytes(beholder.update) < 12e6
+    dense, run = table.weight.grad.to_dense(), read_run(logdir)
+    section, health = run.frame(0)["gradients/weight"], run.health(0)["gradients/weight"]
+    expected = dense[tuple(slice(r.start, r.stop, r.step) for r in section.ranges)]
+    np.testing.assert_allclose(section.sample, expected, rtol=1e-5)
+    assert (health.zero, health.norm) == ((dense == 0).sum(), pytest.approx(dense.double().norm().item(), rel=1e-5))
+
+
+class Full(TorchDispatchMode):
+    """A device with no room for a result of more than `values` values."""
+
+    def __init__(self, values):
+        super().__init__()
+        self._values = values
+
+    def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
+        result = operation(*arguments, **keywords or {})
+        to_host = operation is torch.ops.aten._to_copy.default or operation is torch.ops.aten.clone.default
+        if isinstance(result, torch.Tensor) and not operation.is_view and not to_host and result.numel() > self._values:
+            raise torch.OutOfMemoryError("out of memory")
+        return result
+
+
+def test_a_census_is_made_on_the_host_when_the_device_is_out_of_memory(logdir, device):
+    array = torch.randn(300, 300)
+    with Beholder(logdir, strict=True) as beholder, Full(20_000):
+        beholder.update(arrays=[array])
+    assert read_run(logdir).health(0)["arrays/0"].negative == (array < 0).sum()
+
+
+def test_with_no_memory_at_all_there_is_one_warning_and_training_goes_on(logdir, device):
+    array = torch.randn(300, 300)
+    with pytest.warns(BeholderWarning, match="out of memory") as caught, Beholder(logdir) as beholder:
+        with Full(0):
+            beholder.update(arrays=[array])
+        beholder.update(arrays=[array])
+    assert len(caught) == 1 and read_run(logdir).steps[-1] == 1
+
+
+def test_torch_xla_is_refused_by_name(logdir, monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "is_xla", True, raising=False)
+    with pytest.warns(BeholderWarning, match="torch-XLA is not supported"), Beholder(logdir, network()) as beholder:
+        beholder.update()
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+class TestOnCuda:
+    @pytest.mark.parametrize("fault", ["backward", "batch"])
+    @pytest.mark.parametrize("health", ["auto", "every_step"])
+    def test_findings(self, logdir, fault, health):
+        found = diagnose(logdir / "cuda", fault, place="cuda", health=health)
+        assert_agrees_or_says_what_is_unknown(found, diagnose(logdir / "cpu", fault, health=health))
+
+    def test_a_live_frame_holds_the_values_of_its_step(self, logdir):
+        array, steps = torch.zeros(100, 100, device="cuda"), itertools.count()
+
+        def step():
+            torch.cuda._sleep(20_000_000)
+            beholder.update(arrays=[array.fill_(next(steps))])
+
+        with Beholder(logdir, strict=True) as beholder, watching(logdir, "arrays/0"):
+            section = until(lambda: (frame := live(logdir)) and frame["arrays/0"].step > 40 and frame, step)["arrays/0"]
+        assert (section.values == section.step).all()
+
+    def test_a_census_needs_under_32_mb(self):
+        array = torch.randn(8000, 8000, device="cuda")
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        assert backend.BACKEND.health(array).count == array.numel()
+        assert torch.cuda.max_memory_allocated() - before < 32e6
