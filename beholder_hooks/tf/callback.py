@@ -2,13 +2,12 @@
 
 import os
 import sys
-import threading
-from concurrent.futures import Future
 from importlib import import_module
 from typing import Any
 
 from beholder_hooks.core.files.logdir import open_logdir
 from beholder_hooks.core.training.engine_holder import EngineHolder
+from beholder_hooks.tf.fit import Fit
 from beholder_hooks.tf.keras_model import KerasModel
 from beholder_hooks.tf.probe import unpack
 from beholder_hooks.tf.steps import Steps
@@ -41,7 +40,7 @@ class BeholderCallback(_callback_class()):  # type: ignore[misc]
         self._logdir = logdir
         self._probe = probe
         self._holder = EngineHolder(options)
-        self._fit: _Fit | None = None
+        self._fit: Fit | None = None
         self._supports_tf_logs = True  # or tf-keras would wait for the device to convert the logs
 
     @property
@@ -56,24 +55,25 @@ class BeholderCallback(_callback_class()):  # type: ignore[misc]
         self._fit = None
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
-        try:  # free, where `with guard(...)` is four calls with cold caches
+        try:  # this costs nothing, while `with guard(...)` makes four calls at every step
             if self._fit is None:  # not earlier: another callback may restore a checkpoint in on_train_begin
-                self._fit = _Fit(self.model, self._holder, self._logdir, self._probe)
-            self._fit.begin(batch)
+                model = self.model
+                self._fit = Fit(model, Steps(model), self._holder.start(self._logdir, KerasModel(model, self._probe)))
+            self._fit.begin_batch(batch)
         except Exception as error:
             self._holder.guard.fail("follow fit()", "", error)
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         try:
             if self._fit is not None:
-                self._fit.end(batch, logs.get("loss") if logs else None)
+                self._fit.end_batch(batch, logs.get("loss") if logs else None)
         except Exception as error:
             self._holder.guard.fail("follow fit()", "", error)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if self._fit is not None:
             with self._holder.guard("follow fit()"):
-                self._fit.catch_up()
+                self._fit.end_epoch()
 
     def on_train_end(self, logs: Any = None) -> None:
         self._fit = None
@@ -89,46 +89,6 @@ class BeholderCallback(_callback_class()):  # type: ignore[misc]
 
     def _implements_predict_batch_hooks(self) -> bool:
         return False
-
-
-class _Fit:
-    """If a batch's end is reported from another thread, its step is taken when the next batch begins."""
-
-    def __init__(self, model: Any, holder: EngineHolder, logdir: str | os.PathLike[str], probe: Any) -> None:
-        self._model = model
-        self._thread = threading.get_ident()
-        self._steps = Steps(model)
-        self._per_execution = model.steps_per_execution if hasattr(model, "stateless_call") else 1
-        self._engine = holder.start(logdir, KerasModel(model, probe))
-        self._running: int | None = None  # the first batch of the execution that has not had its step yet
-        self._late: dict[int, Future[float]] = {}  # losses that the other thread has yet to report, by execution
-
-    def begin(self, batch: int) -> None:
-        self.catch_up()
-        self._running = batch
-
-    def end(self, batch: int, loss: Any) -> None:
-        if threading.get_ident() != self._thread:
-            self._late.setdefault(batch // self._per_execution, Future()).set_result(
-                0.0 if loss is None else float(loss)
-            )
-        elif self._running is not None:
-            self._step(max(batch - self._running + 1, self._per_execution), loss)  # Keras 3.8 repeats the first batch
-
-    def catch_up(self) -> None:
-        if self._running is not None:
-            execution = self._running // self._per_execution
-            loss = self._late.setdefault(execution, Future())
-            loss.add_done_callback(lambda _: self._late.pop(execution))
-            self._step(self._per_execution, loss)
-
-    def _step(self, batches: int, loss: Any) -> None:
-        self._running = None
-        step = self._steps.after(batches)
-        if step is not None:
-            self._engine.step(step, loss=loss)
-            if self._engine.should_stop:
-                self._model.stop_training = True
 
 
 def _has_accelerator() -> bool:

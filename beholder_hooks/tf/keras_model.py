@@ -11,6 +11,7 @@ from beholder_hooks.core.data.sources import ACTIVATIONS, GRADIENTS, WEIGHTS
 from beholder_hooks.core.measure.adapters import ModelAdapter
 from beholder_hooks.core.measure.tensors import Tensor, holding, parts
 from beholder_hooks.tf import probe
+from beholder_hooks.tf.variables import is_keras_3, name_of
 
 _NOTE = "from the probe batch"
 _RECTIFIERS = ("relu", "relu6", "gelu", "silu", "swish", "mish", "hard_silu")
@@ -96,15 +97,6 @@ class KerasModel(ModelAdapter):
                 self._places.update({id(each): (group, at) for at, each in enumerate(getattr(self.model, group))})
         group, at = self._places[id(variable)]
         return state[group][at]
-
-
-def is_keras_3(variable: Any) -> bool:
-    """Never ask a TensorFlow variable for an attribute that it lacks: a distributed one answers with a collective."""
-    return type(variable).__module__.startswith("keras.")
-
-
-def name_of(variable: Any) -> str:
-    return variable.path if is_keras_3(variable) else variable.name
 
 
 def _activations(probed: probe.Probed) -> Iterator[Tensor]:

@@ -7,7 +7,7 @@ from beholder_hooks.core.data import layout
 from beholder_hooks.core.data.sources import WEIGHTS
 from beholder_hooks.core.measure.adapters import ModelAdapter
 from beholder_hooks.core.measure.tensors import Tensor, holding
-from beholder_hooks.tf.keras_model import name_of
+from beholder_hooks.tf.variables import name_of
 
 
 class Module(ModelAdapter):

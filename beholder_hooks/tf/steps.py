@@ -2,41 +2,52 @@
 
 from typing import Any
 
-import numpy as np
+from beholder_hooks.tf import optimizer
 
-from beholder_hooks.core.measure import backends
-from beholder_hooks.tf.keras_model import is_keras_3
+_CHECKED_AT_FIRST = 8  # executions
 
 
 class Steps:
-    """Reading `iterations` waits for the device, so it is read once and batches are counted from there."""
+    """Reading `iterations` waits for the device, so batches are counted for as long as spot checks agree with it."""
 
     def __init__(self, model: Any) -> None:
         self._model = model
-        optimizer = getattr(model, "optimizer", None)
-        self._optimizer = getattr(optimizer, "inner_optimizer", optimizer)
-        self._accumulation = getattr(self._optimizer, "gradient_accumulation_steps", None) or 1
-        self._batches = self._counter()
-        self._last = self._batches // self._accumulation
+        self._accumulation = optimizer.accumulation(model)
+        self._batches = optimizer.batches_applied(model)
+        self._first_scale = optimizer.loss_scale(model)
+        self._uses_optimizer: bool | None = None  # a custom train_step may leave the compiled one unused
+        self._always_reads = optimizer.may_skip_batches(model)
+        self._checks_left = _CHECKED_AT_FIRST
 
     def after(self, batches: int) -> int | None:
-        """The step after an execution of up to `batches` batches; None while gradients are only accumulated."""
-        if batches > 1:
-            # The last execution of an epoch may be short, and only the optimizer knows. A custom train_step may
-            # leave it unused, though.
-            counted = self._counter()
-            batches = counted - self._batches if counted > self._batches else batches
-        self._batches += batches
-        step = self._batches // self._accumulation
-        moved, self._last = step != self._last, step
-        return step if moved else None
+        """The step after an execution of up to `batches` batches; None while gradients are only accumulated.
 
-    def _counter(self) -> int:
-        counter: Any = getattr(self._optimizer, "_iterations", None)
-        if counter is None:
-            counter = getattr(self._optimizer, "iterations", 0)
-        if is_keras_3(counter) and counter._value is None:  # during fit() on JAX
-            at = next(at for at, each in enumerate(self._model.optimizer.variables) if each is counter)
-            counter = self._model._jax_state["optimizer_variables"][at]
-        backend, array = backends.resolve(counter)
-        return int(np.asarray(backend.copy(array, ())))
+        If the optimizer skipped the batch, the step is the same again, so that the batch's loss is still checked.
+        """
+        before = self._batches
+        self._batches += batches
+        # The last execution of an epoch may be short, and only the optimizer knows.
+        if (self._always_reads or self._checks_left or batches > 1) and self._uses_optimizer is not False:
+            self._correct(before)
+        step = self._batches // self._accumulation
+        return step if step != before // self._accumulation or self._batches == before else None
+
+    def after_data_ran_out(self) -> int | None:
+        """The step, if an execution that never ended had made updates by then."""
+        before = self._batches // self._accumulation
+        if self._uses_optimizer is not False:
+            self._batches = optimizer.batches_applied(self._model)
+        step = self._batches // self._accumulation
+        return step if step != before else None
+
+    def check_next(self) -> None:
+        """For when a callback may have restored a checkpoint."""
+        self._checks_left = self._checks_left or 1
+
+    def _correct(self, before: int) -> None:
+        applied = optimizer.batches_applied(self._model)
+        if self._uses_optimizer is None:  # a skipped batch lowers the loss scale
+            self._uses_optimizer = applied != before or optimizer.loss_scale(self._model) != self._first_scale
+        if self._uses_optimizer:
+            self._always_reads |= applied != self._batches
+            self._batches, self._checks_left = applied, max(self._checks_left - 1, 0)

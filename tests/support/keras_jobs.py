@@ -8,6 +8,7 @@ from sklearn.datasets import load_digits
 
 PACKAGE = os.environ.get("TEST_KERAS", "keras")
 keras = importlib.import_module(PACKAGE)
+BACKEND = keras.backend.backend()
 
 _digits = load_digits()
 IMAGES, LABELS = (_digits.images[:112, ..., None] / 16).astype(np.float32), _digits.target[:112]
@@ -31,6 +32,19 @@ def convnet(optimizer="adam", **settings):
     return model
 
 
+def linear(optimizer="sgd", dtype=None, **settings):
+    keras.utils.set_random_seed(0)
+    layers = [keras.Input((8, 8, 1)), keras.layers.Flatten(), keras.layers.Dense(10, name="head", dtype=dtype)]
+    model = keras.Sequential(layers)
+    model.compile(optimizer, keras.losses.SparseCategoricalCrossentropy(from_logits=True), **settings)
+    return model
+
+
+def iterations(model):
+    count = getattr(model.optimizer, "inner_optimizer", model.optimizer).iterations
+    return int(keras.ops.convert_to_numpy(count) if PACKAGE == "keras" else count.numpy())
+
+
 def fit(model, *callbacks, **settings):
     settings = {"batch_size": 16, "verbose": 0, "shuffle": False, **settings}
     return model.fit(IMAGES, LABELS, callbacks=list(callbacks), **settings)
@@ -42,13 +56,26 @@ def find(frame, source, part):
 
 
 class Witness(keras.callbacks.Callback):
-    """Keeps the weights as they were when the optimizer first reached each count."""
+    """Keeps the weights as they were when the optimizer first reached each count.
+
+    It looks on the training thread, before the next batch, so that Keras may still report a batch's end from another.
+    """
 
     def __init__(self):
         super().__init__()
         self.weights = {}
+        self._has_trained = False
 
-    def on_train_batch_end(self, batch, logs=None):
-        iterations = self.model.optimizer.iterations
-        step = keras.ops.convert_to_numpy(iterations) if PACKAGE == "keras" else iterations.numpy()
-        self.weights.setdefault(int(step), self.model.get_weights())
+    def on_train_begin(self, logs=None):
+        self._has_trained = False
+
+    def on_train_batch_begin(self, batch, logs=None):
+        if self._has_trained:
+            self._look()
+        self._has_trained = True
+
+    def on_epoch_end(self, epoch, logs=None):
+        self._look()
+
+    def _look(self):
+        self.weights.setdefault(iterations(self.model), self.model.get_weights())
