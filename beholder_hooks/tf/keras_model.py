@@ -59,8 +59,14 @@ class KerasModel(ModelAdapter):
         return f"No {what}: Keras hides them. BeholderCallback(probe=(x, y)) computes them on a batch of yours."
 
     def _gradients(self, probed: probe.Probed) -> Iterator[Tensor]:
+        note = _NOTE
+        if probed.overflowed:
+            note += f", with the loss scale lowered to {probed.scale:g} to avoid an overflow"
         for layer, variable in self._weights():
-            yield Tensor(name_of(variable), holding(probed.gradients.get(id(variable))), _axes(layer), _NOTE)
+            # A float8 layer passes its new statistics in the place of a gradient, and they are not scaled.
+            is_scaled = not (is_keras_3(variable) and getattr(variable, "overwrite_with_gradient", False))
+            read, scale = holding(probed.gradients.get(id(variable))), holding(probed.scale if is_scaled else 1.0)
+            yield Tensor(name_of(variable), read, _axes(layer), note, scale=scale)
 
     def _trainable(self) -> list[Any]:
         try:

@@ -35,7 +35,7 @@ def convnet(optimizer="adam", **settings):
 def linear(optimizer="sgd", dtype=None, **settings):
     keras.utils.set_random_seed(0)
     layers = [keras.Input((8, 8, 1)), keras.layers.Flatten(), keras.layers.Dense(10, name="head", dtype=dtype)]
-    model = keras.Sequential(layers)
+    model = keras.Sequential([*layers, keras.layers.Activation("linear", dtype="float32")])
     model.compile(optimizer, keras.losses.SparseCategoricalCrossentropy(from_logits=True), **settings)
     return model
 

@@ -5,7 +5,7 @@ import pytest
 
 from beholder_hooks import read_run
 from beholder_hooks.tf import BeholderCallback
-from tests.support.keras_jobs import IMAGES, LABELS, PACKAGE, Witness, convnet, find, fit, keras
+from tests.support.keras_jobs import IMAGES, LABELS, PACKAGE, Witness, convnet, find, fit, keras, linear
 from tests.support.watching import status
 
 pytestmark = pytest.mark.every_keras
@@ -33,6 +33,26 @@ def test_the_probe_gives_the_gradients_and_activations_of_the_textbook(logdir):
         np.testing.assert_allclose(find(frame, "activations", "layer0").values, hidden, atol=1e-5)
         np.testing.assert_allclose(find(frame, "gradients", "head/kernel").values, hidden.T @ error, atol=1e-6)
         assert "from the probe batch" in find(frame, "gradients", "head/kernel").notes
+
+
+@pytest.mark.parametrize("weight", [1e-6, 1e3], ids=["would underflow", "overflows"])
+def test_under_a_loss_scaler_the_probe_gives_the_gradients_of_the_textbook_too(logdir, weight):
+    def trained(*callbacks):
+        model = linear(keras.mixed_precision.LossScaleOptimizer(keras.optimizers.SGD(0.1)), dtype="mixed_float16")
+        model.fit(*PROBE, batch_size=64, verbose=0, shuffle=False, callbacks=list(callbacks))
+        return model.get_weights(), [np.asarray(each.numpy()).tobytes() for each in model.optimizer.variables]
+
+    callback = BeholderCallback(logdir, probe=(*PROBE, np.full(64, weight, np.float32)), strict=True)
+    (kernel, bias), state = trained(callback)
+    inputs = PROBE[0].reshape(64, 64)
+    odds = np.exp(inputs @ kernel + bias)
+    expected = inputs.T @ (odds / odds.sum(axis=1, keepdims=True) - np.eye(10)[PROBE[1]]) * weight / 64
+    run = read_run(logdir)
+    section, pill = (find(each, "gradients", "head/kernel") for each in (run.frame(1), run.health(1)))
+    np.testing.assert_allclose(section.values, expected, atol=0.01 * np.abs(expected).max())
+    assert pill.zero == (expected == 0).sum() and pill.norm == pytest.approx(np.linalg.norm(expected), rel=0.01)
+    assert ("overflow" in " ".join(section.notes)) == (weight > 1) and not run.findings()
+    assert weight < 1 or state == trained()[1]
 
 
 def test_without_targets_or_a_probe_the_page_is_told_what_to_pass(tmp_path):
