@@ -1,45 +1,102 @@
-"""Eager TensorFlow tensors and variables."""
+"""Eager TensorFlow tensors and variables.
 
+Never `tf.gather` a variable: that switches it to copy-on-read, which slows training for good.
+"""
+
+from functools import cache
+from math import prod
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.ops.gen_resource_variable_ops import read_variable_op
+from tensorflow.python.ops.gen_resource_variable_ops import disable_copy_on_read, read_variable_op
 
-from beholder_hooks.core.measure.backends import NUMPY
-from beholder_hooks.tf.device import DeviceBackend
+from beholder_hooks.core.data import health
+from beholder_hooks.core.data.health import Health
+from beholder_hooks.core.measure.backends import HOST_PIECE, NUMPY, Pending, Slices
+from beholder_hooks.tf.device import DeviceBackend, as_real
+from beholder_hooks.tf.routing import RoutingBackend
+from beholder_hooks.tf.scalar_reader import read_later
+from beholder_hooks.tf.sparse import Sparse
+
+_LIKE_NUMPY = SimpleNamespace(
+    abs=tf.abs, asarray=tf.cast, isfinite=tf.math.is_finite, isnan=tf.math.is_nan, max=tf.reduce_max,
+    min=tf.reduce_min, sum=tf.reduce_sum, where=tf.where,
+    # TensorFlow's own count goes through int64. float32 is half as large, and exact for a block's few values.
+    count_nonzero=lambda flags: tf.reduce_sum(tf.cast(flags, tf.float32)),
+)  # fmt: skip
 
 
-class TensorFlowBackend(DeviceBackend):
-    """Never `tf.gather` a variable: that switches it to copy-on-read, which slows training for good."""
-
-    xp = SimpleNamespace(
-        abs=tf.abs, asarray=tf.cast, count_nonzero=tf.math.count_nonzero, isfinite=tf.math.is_finite,
-        isnan=tf.math.is_nan, max=tf.reduce_max, mean=tf.reduce_mean, min=tf.reduce_min, reshape=tf.reshape,
-        sum=tf.reduce_sum, where=tf.where,
-    )  # fmt: skip
-
+class TensorFlowBackend(RoutingBackend):
     def prepare(self, array: Any) -> Any:
+        if hasattr(type(array), "dense_shape"):  # IndexedSlices, a SparseTensor, or what a session returns for them
+            if array.dense_shape is None:
+                raise TypeError("it is an IndexedSlices without a dense_shape; give it one, or pass its values")
+            return Sparse(array.indices, array.values, array.dense_shape)
         tensor = array if isinstance(array, tf.Tensor) else _read(array)
         if tf.is_symbolic_tensor(tensor):
             raise TypeError("it is a graph tensor, which has no value; pass what session.run or tf.function returned")
         if tensor.dtype is tf.string:
             return NUMPY.prepare(tensor.numpy())
         # On the CPU, a view: an eager slice costs a hundred times more than NumPy's.
-        return np.asarray(tensor._numpy()) if "CPU" in tensor.device else tensor
+        return np.asarray(tensor._numpy()) if _is_cpu(tensor.device) else tensor
+
+
+class _Accelerator(DeviceBackend):
+    """Each operation names its device, or TensorFlow would first copy the whole tensor to the default one."""
+
+    block_bytes = 4_000_000
+
+    def wait(self, array: Any) -> None:
+        with tf.device(array.device), self._minding_memory():
+            tf.reshape(array, [-1])[:1].numpy()
+
+    def _block(self, array: Any, slices: Slices) -> Any:
+        with tf.device(array.device):
+            return array[slices] if slices else array
+
+    def _every_nth(self, array: Any, stride: int) -> Any:
+        with tf.device(array.device):
+            return tf.reshape(array, [-1])[::stride]  # this reshape shares the tensor's memory
+
+    def _block_health(self, block: Any) -> Health:
+        with tf.device(block.device):
+            numbers = health.on_device(_LIKE_NUMPY, as_real(_LIKE_NUMPY, block))
+        return Health.from_numbers([prod(block.shape), *map(np.asarray, numbers)])
+
+    def _sum_of_magnitudes(self, array: Any) -> Pending:
+        with tf.device(array.device):
+            return read_later(tf.reduce_sum(tf.abs(as_real(_LIKE_NUMPY, array))))
+
+    def _mean(self, array: Any) -> Pending:
+        with tf.device(array.device):
+            values = as_real(_LIKE_NUMPY, array)
+            return read_later(tf.reduce_mean(values) if values.shape.rank else values)
+
+    def _is_out_of_memory(self, error: Exception) -> bool:
+        return isinstance(error, tf.errors.ResourceExhaustedError)
+
+
+@cache
+def _is_cpu(device: str) -> bool:
+    return tf.DeviceSpec.from_string(device).device_type == "CPU"
 
 
 def _read(array: Any) -> Any:
-    if type(array).__name__ == "ResourceVariable" and tf.executing_eagerly():  # past the bookkeeping for tapes
-        return read_variable_op(array.handle, array.dtype)
-    if isinstance(array, tf.SparseTensor):
-        return tf.sparse.to_dense(tf.sparse.reorder(array))
-    if "AutoCast" in type(array).__name__:  # it would round itself to the compute type
-        array = array._variable
+    kind = type(array).__name__
+    if kind == "ResourceVariable" and tf.executing_eagerly():
+        handle = array.handle
+        if (array.shape.num_elements() or 0) > HOST_PIECE:
+            # An embedding is copied whole at every read. Saving a checkpoint avoids that in the same way, and the
+            # next lookup switches it back.
+            disable_copy_on_read(handle)
+        return read_variable_op(handle, array.dtype)  # past the bookkeeping for tapes
+    if "AutoCast" in kind:  # it would round itself to the compute type
+        return _read(array._variable)
     if isinstance(array, tf.distribute.DistributedValues):
-        array = array._values[0]  # the first local replica's copy: reading the whole may be a collective
+        return _read(array._values[0])  # the first local replica's copy: reading the whole may be a collective
     return tf.convert_to_tensor(array)
 
 
-BACKEND = TensorFlowBackend()
+BACKEND = TensorFlowBackend(_Accelerator())

@@ -1,8 +1,12 @@
-"""What TensorFlow and JAX arrays on an accelerator have in common."""
+"""What TensorFlow and JAX arrays on an accelerator have in common.
 
+People train at the edge of a device's memory, and there every slice is a copy. So we take one block at a time, and
+read its result before we take the next.
+"""
+
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from contextlib import contextmanager
 from math import prod
 from typing import Any
 
@@ -10,42 +14,84 @@ import numpy as np
 
 from beholder_hooks.core.data import health
 from beholder_hooks.core.data.health import Health
-from beholder_hooks.core.measure.backends import DEVICE_PIECE, GAUGE_VALUES, Backend, Pending, Slices, pieces, real
+from beholder_hooks.core.measure.backends import DEVICE_PIECE, GAUGE_VALUES, HOST_PIECE, Backend, Pending, Slices, real
+from beholder_hooks.tf.blocks import blocks
 
 
-@cache
-def _reader() -> ThreadPoolExecutor:
-    # Reading a scalar waits for all the work queued before it, so another thread does the waiting.
-    return ThreadPoolExecutor(1, "beholder-device")
+class DeviceBackend(Backend, ABC):
+    block_bytes: int  # such that measuring one block takes well under 32 MB
 
+    def __init__(self) -> None:
+        # Once memory has run out we never risk it again: TensorFlow waits ten seconds before each such failure.
+        self._is_short_of_memory = False
 
-class DeviceBackend(Backend):
-    """`xp` is the framework's version of NumPy."""
-
-    xp: Any
+    def is_queued(self, array: Any) -> bool:
+        return True
 
     def copy(self, array: Any, slices: Slices) -> np.ndarray:
-        return np.array(array[slices] if slices else array)
+        with self._minding_memory():
+            return np.array(self._block(array, slices))
 
     def spread(self, array: Any, stride: int) -> np.ndarray:
-        return np.array(self.xp.reshape(array, [-1])[::stride])
+        with self._minding_memory():
+            return np.array(self._every_nth(array, stride))
 
     def host_pieces(self, array: Any) -> Iterator[np.ndarray]:
-        return (real(np.asarray(piece).reshape(-1)) for piece in pieces(array, DEVICE_PIECE))
+        most = HOST_PIECE if self._is_short_of_memory else self._block_values(array)
+        return (real(self.copy(array, block).reshape(-1)) for block in blocks(self.shape(array), most))
 
     def health(self, array: Any) -> Health:
-        if not prod(array.shape):
-            return Health()
-        queued = [(prod(p.shape), health.on_device(self.xp, self._real(p))) for p in pieces(array, DEVICE_PIECE)]
-        return health.combine(Health.from_numbers([size, *map(np.asarray, numbers)]) for size, numbers in queued)
+        shape = self.shape(array)
+        if self._is_short_of_memory or prod(shape) <= HOST_PIECE:  # one small copy is quicker than thirty kernels
+            return super().health(array)
+        with self._minding_memory():
+            parts = (self._block_health(self._block(array, each)) for each in blocks(shape, self._block_values(array)))
+            return health.combine(parts)
 
     def gauge(self, array: Any) -> float | Pending:
-        return _reader().submit(float, self.xp.sum(self.xp.abs(self._real(next(pieces(array, GAUGE_VALUES))))))
+        with self._minding_memory():
+            return self._sum_of_magnitudes(self._block(array, next(blocks(self.shape(array), GAUGE_VALUES))))
 
     def mean(self, array: Any) -> float | Pending:
-        return _reader().submit(float, self.xp.mean(self._real(array)))
+        with self._minding_memory():
+            return self._mean(array)
 
-    def _real(self, array: Any) -> Any:
-        dtype = self.dtype(array)
-        array = self.xp.abs(array) if dtype.startswith("complex") else array
-        return self.xp.asarray(array, dtype="float64" if dtype in ("float64", "complex128") else "float32")
+    def _block_values(self, array: Any) -> int:
+        width = {"complex128": 16, "complex64": 8, "float64": 8, "int64": 8, "uint64": 8}.get(self.dtype(array), 4)
+        return min(DEVICE_PIECE, self.block_bytes // width)
+
+    @contextmanager
+    def _minding_memory(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if not self._is_out_of_memory(error):
+                raise
+            self._is_short_of_memory = True
+            raise MemoryError("the device ran out of memory, so from now on we measure on the CPU") from error
+
+    @abstractmethod
+    def _block(self, array: Any, slices: Slices) -> Any:
+        """These values, still on the device."""
+
+    @abstractmethod
+    def _every_nth(self, array: Any, stride: int) -> Any: ...
+
+    @abstractmethod
+    def _block_health(self, block: Any) -> Health: ...
+
+    @abstractmethod
+    def _sum_of_magnitudes(self, array: Any) -> Pending: ...
+
+    @abstractmethod
+    def _mean(self, array: Any) -> Pending: ...
+
+    @abstractmethod
+    def _is_out_of_memory(self, error: Exception) -> bool: ...
+
+
+def as_real(xp: Any, array: Any) -> Any:
+    """Like `backends.real`, on the device. `xp` is the framework's version of NumPy."""
+    dtype = array.dtype.name
+    array = xp.abs(array) if dtype.startswith("complex") else array
+    return xp.asarray(array, dtype="float64" if dtype in ("float64", "complex128") else "float32")

@@ -4,15 +4,21 @@ from collections.abc import Iterable
 from typing import Any
 
 import tensorflow as tf
+from cachetools import LRUCache, cachedmethod
 
 _HARMLESS = ("ReadVariableOp", "VarHandleOp", "Variable", "VariableV2", "VariableShape", "ResourceGather", "Assert")
 _MOST_CACHED = 64
 
 
-class Extras:
-    """Fetches that ride along with the user's own run.
+def _key_of_run(extras: "ExtraFetches", fetches: list[Any], feeds: list[Any]) -> tuple[Any, ...]:
+    """By identity, because comparing two tensors would add an operation to the graph."""
+    return tuple(each if isinstance(each, str) else id(each) for each in (*fetches, "", *feeds))
 
-    A run of our own would use up a batch or a random number. So would riding along with a run that does not already
+
+class ExtraFetches:
+    """Fetches that we add to the user's own run.
+
+    A run of our own would use up a batch or a random number. So would adding them to a run that does not already
     need everything stateful that the loss needs, and one that does not feed its placeholders would raise.
     """
 
@@ -20,27 +26,23 @@ class Extras:
         self.loss = loss
         self.gradients: dict[str, Any] = {}
         self._own = range(0)
-        self._known: dict[Any, tuple[bool, bool]] = {}
+        self._verdicts: LRUCache[Any, tuple[bool, bool]] = LRUCache(_MOST_CACHED)
 
     def add_gradients(self) -> None:
         graph, variables = self.loss.graph, tf.compat.v1.trainable_variables()
         first = graph.version
         with tf.name_scope("beholder"):
             found = zip(variables, tf.compat.v1.gradients(self.loss, variables), strict=True)
-            self.gradients = {v.name: tf.convert_to_tensor(gradient) for v, gradient in found if gradient is not None}
+            self.gradients = {v.name: gradient for v, gradient in found if gradient is not None}
         self._own = range(first + 1, graph.version + 1)
 
     def allowed(self, fetches: Any, feeds: Any) -> tuple[bool, bool]:
         """Whether this run trains and may fetch the loss, and whether it may fetch the gradients."""
         flat = [fetches] if isinstance(fetches, tf.Operation) else tf.nest.flatten(fetches, expand_composites=True)
         fed = tf.nest.flatten(list(feeds), expand_composites=True) if feeds else []
-        key = tuple(each if isinstance(each, str) else id(each) for each in (*flat, "", *fed))
-        if key not in self._known:
-            if len(self._known) >= _MOST_CACHED:
-                self._known.clear()
-            self._known[key] = self._judge(flat, fed)
-        return self._known[key]
+        return self._judge(flat, fed)
 
+    @cachedmethod(lambda self: self._verdicts, key=_key_of_run)
     def _judge(self, fetches: list[Any], feeds: list[Any]) -> tuple[bool, bool]:
         element = self.loss.graph.as_graph_element
         fed = {element(each).name for each in feeds}
@@ -49,7 +51,7 @@ class Extras:
             return False, False
         loss, gradients = (
             not any(map(self._is_risky, _needed(extra, fed) - theirs))
-            for extra in ([self.loss], self.gradients.values())
+            for extra in ([self.loss], tf.nest.flatten(self.gradients, expand_composites=True))
         )
         return loss, loss and gradients
 

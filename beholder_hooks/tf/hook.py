@@ -13,7 +13,7 @@ from beholder_hooks.core.data.sources import GRADIENTS
 from beholder_hooks.core.files.logdir import open_logdir
 from beholder_hooks.core.measure.tensors import Tensor
 from beholder_hooks.core.training.engine_holder import EngineHolder
-from beholder_hooks.tf.graph import Extras
+from beholder_hooks.tf.graph import ExtraFetches
 from beholder_hooks.tf.session import Session, Slicer, add_slicers
 
 _FETCH_SECONDS = 6e-4  # about what it costs to add the loss to an occasional run, and to read the global step
@@ -36,7 +36,7 @@ class BeholderHook(tf.compat.v1.train.SessionRunHook):
         if loss is not None and not tf.is_symbolic_tensor(loss):
             raise TypeError(f"loss is a {type(loss).__name__}, not a tensor of the graph")
         self._logdir = logdir
-        self._extras = None if loss is None else Extras(loss)
+        self._extras = None if loss is None else ExtraFetches(loss)
         self._holder = EngineHolder(options)
         self._slicers: dict[str, Slicer] = {}
         self._global_step: Any = None
@@ -105,7 +105,7 @@ class BeholderHook(tf.compat.v1.train.SessionRunHook):
         self._holder.stop()
 
 
-def _worker_rank(extras: Extras | None) -> int | None:
+def _worker_rank(extras: ExtraFetches | None) -> int | None:
     """None for the chief. A hook is not told which it serves, but the session's creator is up the stack."""
     frames = (frame for frame, _ in traceback.walk_stack(None) if frame.f_code.co_name == "create_session")
     creators = (getattr(frame.f_locals.get("self"), "_session_creator", None) for frame in frames)
@@ -115,7 +115,7 @@ def _worker_rank(extras: Extras | None) -> int | None:
 
 
 class _HookedSession(Session):
-    def __init__(self, session: Any, slicers: dict[str, Slicer], extras: Extras | None) -> None:
+    def __init__(self, session: Any, slicers: dict[str, Slicer], extras: ExtraFetches | None) -> None:
         super().__init__(session, slicers)
         self.gradients: dict[str, Any] = {}  # of the run that has just ended
         self.in_step_sources = frozenset({GRADIENTS} if extras else ())

@@ -15,6 +15,7 @@ from beholder_hooks.core.data.sources import WEIGHTS
 from beholder_hooks.core.measure.adapters import ModelAdapter
 from beholder_hooks.core.measure.backends import NUMPY, Backend, Pending, Slices
 from beholder_hooks.core.measure.tensors import Tensor
+from beholder_hooks.tf.routing import RoutingBackend
 
 _BUNDLE_VALUES = 1_000_000
 _THIS_THREAD = -1
@@ -116,32 +117,46 @@ def _statistics(variables: list[Any], trainable: list[Any]) -> list[Any]:
     return [variable for variable in others if variable.dtype.is_floating and _size(variable) > 1]
 
 
-class _SessionBackend(Backend):
-    def prepare(self, array: Any) -> Any:
-        return array
-
-    def shape(self, array: Any) -> Shape:
-        return tuple(array.variable.shape.as_list())
-
-    def dtype(self, array: Any) -> str:
+class _VariableBackend(Backend):
+    def dtype(self, array: "_InSession") -> str:
         return array.variable.dtype.base_dtype.name
 
-    def copy(self, array: Any, slices: Slices) -> np.ndarray:
+    def copy(self, array: "_InSession", slices: Slices) -> np.ndarray:
         return array.session.sample(array.variable, slices)
 
-    def spread(self, array: Any, stride: int) -> np.ndarray:
+    def spread(self, array: "_InSession", stride: int) -> np.ndarray:
         return NUMPY.spread(array.session.whole(array.variable), stride)
 
-    def host_pieces(self, array: Any) -> Iterator[np.ndarray]:
+    def host_pieces(self, array: "_InSession") -> Iterator[np.ndarray]:
         return NUMPY.host_pieces(array.session.whole(array.variable))
 
-    def gauge(self, array: Any) -> float | Pending:
+    def gauge(self, array: "_InSession") -> float | Pending:
         # A graph without a small variable goes without a canary: we cannot add an operation to cut one down.
         return NUMPY.gauge(array.session.value(array.variable)) if _size(array.variable) <= _BUNDLE_VALUES else 0.0
 
 
+class _SessionBackend(RoutingBackend):
+    def prepare(self, array: Any) -> Any:
+        return array
+
+    def _of(self, array: Any) -> Backend:
+        return self.default if isinstance(array, _InSession) else NUMPY
+
+
 @dataclass(frozen=True)
 class _InSession:
-    _backend: ClassVar[Backend] = _SessionBackend()
+    """A variable that has not been fetched. Indexing its first axis fetches those rows."""
+
+    _backend: ClassVar[Backend] = _SessionBackend(_VariableBackend())
     session: Session
     variable: Any
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self.variable.shape.as_list())
+
+    def __getitem__(self, key: int | slice) -> np.ndarray:
+        if isinstance(key, int):
+            return self[key : key + 1][0]
+        first, *others = self.shape
+        return self.session.sample(self.variable, (slice(*key.indices(first)), *(slice(0, size, 1) for size in others)))

@@ -5,8 +5,11 @@ import pytest
 import tensorflow.compat.v1 as tf
 
 from beholder_hooks import Beholder, read_run
+from beholder_hooks.core.data.sources import WEIGHTS
+from beholder_hooks.core.measure import backends
 from beholder_hooks.core.training.schedule import UNRATIONED_UPDATES
 from beholder_hooks.tf import BeholderHook
+from beholder_hooks.tf.session import Session, add_slicers
 from tests.support import oracles
 from tests.support.watching import takes, watched_closely
 
@@ -80,14 +83,29 @@ def test_training_is_bit_identical_watched_or_not(tmp_path, entry):
 
 def test_the_hook_shows_the_gradients_that_the_step_applied(logdir):
     with tf.Graph().as_default():
-        job, kernels = Job(), []
+        job, kernels, tables = Job(), [], []
         with tf.train.MonitoredSession(hooks=[BeholderHook(logdir, loss=job.loss, strict=True)]) as session:
             for _ in range(6):
                 kernels.append(session._tf_sess().run(job.kernel))
+                tables.append(session._tf_sess().run(job.table))
                 session.run(job.train)
     for step in (1, 2, 3, 5):
         applied = oracles.kernel_grid((kernels[step - 1] - kernels[step]) / 0.1)
         np.testing.assert_allclose(read_run(logdir).frame(step)["gradients/conv/kernel:0"].values, applied, atol=1e-6)
+        norm = np.linalg.norm(tables[step - 1] - tables[step]) / 0.1  # of an IndexedSlices
+        assert read_run(logdir).health(step)["gradients/table:0"].norm == pytest.approx(norm, rel=1e-3)
+
+
+@pytest.mark.parametrize("with_slicers", [True, False])
+def test_a_variable_in_a_session_can_be_measured_by_blocks_of_rows(with_slicers):
+    with tf.Graph().as_default(), tf.Session() as session:
+        job = Job()
+        adapter = Session(session, add_slicers() if with_slicers else None)
+        session.run(tf.global_variables_initializer())
+        for tensor, values in zip(adapter.tensors(WEIGHTS), session.run([job.kernel, job.table]), strict=True):
+            backend, array = backends.resolve(tensor.read())
+            for key in (np.s_[1:3], np.s_[2:99_999], 1):
+                assert backend.health(array[key]) == backends.NUMPY.health(values[key])
 
 
 def test_runs_that_do_not_train_are_left_alone_and_a_nan_stops_the_session(logdir):

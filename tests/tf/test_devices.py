@@ -1,0 +1,92 @@
+"""Arrays behind a queue, and in memory that is nearly full."""
+
+import json
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from beholder_hooks import Beholder, BeholderWarning, read_run
+from beholder_hooks.core.measure import backends
+from beholder_hooks.tf import backend, jax_backend
+from tests.support.programs import python
+from tests.support.watching import ROOT
+from tests.tf.jax_accelerator import OnJaxAccelerator
+
+needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="the job reads its peak memory from /proc")
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("job")
+    code = "import runpy, sys; sys.argv.pop(0); kept = runpy.run_path(sys.argv[0])"
+    return directory, python(code, ROOT / "tests/tf/accelerator_job.py", directory, PYTHONPATH=str(ROOT))
+
+
+@needs_proc
+@pytest.mark.parametrize("framework", ["tensorflow", "jax"])
+def test_a_script_that_forks_and_never_closes_exits_with_its_last_step_stored(job, framework):
+    directory, done = job
+    assert "Beholder" not in done.stderr and "Traceback" not in done.stderr
+    assert read_run(directory / framework).frame(6)["arrays/0"].values.tolist() == [[6, 6, 6]]
+
+
+@needs_proc
+def test_a_census_of_a_large_tensor_needs_under_32_megabytes(job):
+    peaks = json.loads(job[1].stdout)
+    assert max(peaks.values()) < 32, peaks
+
+
+@pytest.mark.parametrize(("of", "convert"), [(backend.BACKEND, tf.constant), (jax_backend.BACKEND, jnp.asarray)])
+def test_a_tensor_with_rows_larger_than_a_block_is_measured_whole_and_by_rows(of, convert):
+    values = np.random.default_rng(0).normal(size=(2, 2, 400_000)).astype(np.float32)
+    values[1, 1, 5] = np.nan
+    array = convert(values)
+    for part, expected in ((array, values), (array[1:2], values[1:2])):
+        pill = of.health(part)
+        assert (pill.count, pill.nan, pill.positive) == (expected.size, 1, (expected > 0).sum())
+        np.testing.assert_allclose([pill.max, pill.variance], [np.nanmax(expected), np.nanvar(expected)], rtol=1e-3)
+    assert of.first_bad(array) == np.isnan(values).argmax()
+    np.testing.assert_array_equal(of.spread(array, 1009), values.ravel()[::1009])
+
+
+def test_a_device_that_runs_out_of_memory_gives_one_warning_and_is_measured_on_the_cpu(logdir):
+    class Full(type(jax_backend.BACKEND.default)):
+        def _block_health(self, block):
+            jnp.zeros(2**50).block_until_ready()
+
+    class OnFullDevice(OnJaxAccelerator):
+        _backend = type(OnJaxAccelerator._backend)(Full())
+
+    arrays = [OnFullDevice(jnp.arange(100_000.0))] * 2
+    with pytest.warns(BeholderWarning, match="ran out of memory") as caught, Beholder(logdir) as beholder:
+        for _ in range(3):
+            beholder.update(arrays=arrays)
+    assert len(caught) == 1 and [pill.max for pill in read_run(logdir).health(2).values()] == [99_999] * 2
+
+
+def test_the_check_at_each_step_does_not_wait_for_work_that_jax_has_queued_on_the_cpu():
+    values = np.arange(40_000, dtype=np.float32).reshape(200, 200)
+    expected = backends.figure_of(jnp.asarray(values).block_until_ready(), signed=False)
+
+    @jax.jit
+    def step(array, rounds):
+        return jnp.maximum(array, jax.lax.fori_loop(0, rounds, lambda _, busy: jnp.tanh(busy @ array), array) - 2)
+
+    for rounds in (4**power for power in range(3, 8)):  # ever more work, until the check is back before it is done
+        array = step(values, rounds)
+        of, prepared = backends.resolve(array)
+        gauge, mean = of.gauge(prepared), of.mean(prepared)
+        if of.is_queued(prepared):
+            break
+    else:
+        pytest.fail("the check waited for the step")
+    of.wait(prepared)
+    assert array.is_ready() and of.health(prepared[3:5]).min == values[3:5].min()
+    assert of.health(prepared).max == values.max()
+    np.testing.assert_array_equal(of.copy(prepared, np.s_[1:9:2, 0:4:1]), values[1:9:2, :4])
+    array.delete()  # as when it is donated to the next step
+    assert (gauge.result(), mean.result()) == (expected, pytest.approx(values.mean(), rel=1e-4))
