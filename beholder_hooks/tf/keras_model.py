@@ -10,7 +10,7 @@ from beholder_hooks.core.data.layout import Axes, Shape
 from beholder_hooks.core.data.sources import ACTIVATIONS, GRADIENTS, WEIGHTS
 from beholder_hooks.core.measure.adapters import ModelAdapter
 from beholder_hooks.core.measure.tensors import Tensor, holding, parts
-from beholder_hooks.tf import probe
+from beholder_hooks.tf.probe import Probe, Probed
 from beholder_hooks.tf.variables import is_keras_3, name_of
 
 _NOTE = "from the probe batch"
@@ -23,10 +23,10 @@ class KerasModel(ModelAdapter):
         strategy = getattr(model, "distribute_strategy", None)
         # Outside the strategy's own step, a pass might start a collective.
         self._distributed = getattr(strategy, "num_replicas_in_sync", 1) > 1
-        self._batch = None if self._distributed else batch
-        self.probed = self._batch is not None
+        self._probe = None if batch is None or self._distributed else Probe(model, batch, self._value)
+        self.probed = self._probe is not None
         self._places: dict[int, tuple[str, int]] = {}
-        self._probed: probe.Probed | None = None
+        self._probed: Probed | None = None
 
     def tensors(self, source: str) -> Iterator[Tensor]:
         if source == WEIGHTS:
@@ -35,13 +35,13 @@ class KerasModel(ModelAdapter):
                 learns = id(variable) in trainable
                 read, note = partial(self._value, variable), "" if learns else "not trainable"
                 yield Tensor(name_of(variable), read, _axes(layer), note, trainable=learns)
-        elif self.probed and source in (GRADIENTS, ACTIVATIONS):
+        elif self._probe is not None and source in (GRADIENTS, ACTIVATIONS):
             if self._probed is None:
-                self._probed = probe.Probed()
+                self._probed = Probed()
                 try:
-                    self._probed = probe.run(self.model, self._batch, self._value, gradients=True)
+                    self._probed = self._probe.run(gradients=True)
                 except Exception:  # a custom train_step may have no loss that we can compute
-                    self._probed = probe.run(self.model, self._batch, self._value, gradients=False)
+                    self._probed = self._probe.run(gradients=False)
                     raise
             yield from self._gradients(self._probed) if source == GRADIENTS else _activations(self._probed)
 
@@ -58,7 +58,7 @@ class KerasModel(ModelAdapter):
         what = source if self.probed else "gradients or activations"
         return f"No {what}: Keras hides them. BeholderCallback(probe=(x, y)) computes them on a batch of yours."
 
-    def _gradients(self, probed: probe.Probed) -> Iterator[Tensor]:
+    def _gradients(self, probed: Probed) -> Iterator[Tensor]:
         note = _NOTE
         if probed.overflowed:
             note += f", with the loss scale lowered to {probed.scale:g} to avoid an overflow"
@@ -105,7 +105,7 @@ class KerasModel(ModelAdapter):
         return state[group][at]
 
 
-def _activations(probed: probe.Probed) -> Iterator[Tensor]:
+def _activations(probed: Probed) -> Iterator[Tensor]:
     for layer, output in probed.outputs:
         is_first = getattr(layer, "data_format", None) == "channels_first"
         axes = layout.channels_first if is_first else layout.channels_last

@@ -5,10 +5,12 @@ whatever state a layer or a loss updates is discarded or put back.
 """
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from importlib import import_module
+from itertools import chain
 from math import isfinite
 from typing import Any
 
@@ -21,11 +23,13 @@ _SCALE_DIVISORS = (1, 16, 256, 4096, 65536)
 
 Value = Callable[[Any], Any]  # a variable's present array
 Batch = tuple[Any, Any, Any]  # inputs, targets and sample weights
+Outputs = list[tuple[Any, Any]]  # each layer that ran, and what it returned
+Pass = tuple[Any, Outputs, Sequence[Any]]  # the loss, the outputs, and the gradient of each trainable variable
 
 
 @dataclass
 class Probed:
-    outputs: list[tuple[Any, Any]] = field(default_factory=list)  # each layer that ran, and what it returned
+    outputs: Outputs = field(default_factory=list)
     gradients: dict[int, Any] = field(default_factory=dict)  # by the id of the variable
     loss: Any = None  # unscaled
     scale: float = 1.0  # the gradients are this many times too large
@@ -41,30 +45,102 @@ def unpack(probe: Any) -> Batch:
     return x, y, weight
 
 
-def run(model: Any, probe: Any, value: Value, gradients: bool) -> Probed:
-    """The loss is scaled as in training, or small float16 gradients would show as zero.
+class Probe:
+    def __init__(self, model: Any, batch: Any, value: Value) -> None:
+        self._model, self._batch, self._value = model, unpack(batch), value
+        self._on_jax: _JaxPass | None = None
 
-    The optimizer keeps its scale just below overflow on the training batches, so the probe batch may need a lower one.
-    """
-    batch = unpack(probe)
-    if not gradients or batch[1] is None:
-        return _run_once(model, batch, value, None)
-    scale = optimizer.loss_scale(model)
-    if scale is None:
-        return _run_once(model, batch, value, 1.0)
-    for divisor in _SCALE_DIVISORS:
-        probed = _run_once(model, batch, value, max(scale, 1.0) / divisor)  # lasting NaNs drive a scale down to 0
-        if not _is_finite(probed.loss) or all(map(_is_finite, probed.gradients.values())):
-            probed.overflowed = divisor > 1
-            break
-    return probed
+    def run(self, gradients: bool) -> Probed:
+        """The loss is scaled as in training, or small float16 gradients would show as zero.
+
+        The optimizer keeps its scale just below overflow on the training batches, so ours may need a lower one.
+        """
+        if not gradients or self._batch[1] is None:
+            return self._run_once(None)
+        scale = optimizer.loss_scale(self._model)
+        if scale is None:
+            return self._run_once(1.0)
+        for divisor in _SCALE_DIVISORS:
+            probed = self._run_once(max(scale, 1.0) / divisor)  # lasting NaNs drive a scale down to 0
+            if not _is_finite(probed.loss) or all(map(_is_finite, probed.gradients.values())):
+                probed.overflowed = divisor > 1
+                break
+        return probed
+
+    def _run_once(self, scale: float | None) -> Probed:
+        """Without a scale, there is no loss and there are no gradients."""
+        model = self._model
+        with _random_state_kept():
+            run_on = self._on_keras_3 if hasattr(model, "stateless_call") else partial(_on_tf_keras, model)
+            loss, outputs, found = run_on(self._batch, scale)
+        _wait_for([*found, *(output for _, output in reversed(outputs))])
+        return Probed(outputs, dict(zip(map(id, model.trainable_variables), found, strict=False)), loss, scale or 1.0)
+
+    def _on_keras_3(self, batch: Batch, scale: float | None) -> Pass:
+        keras, model = import_module("keras"), self._model
+        batch = keras.tree.map_structure(lambda part: part if part is None else _tensor(keras, part), batch)
+        if keras.backend.backend() == "jax":
+            self._on_jax = self._on_jax or _JaxPass(model, self._value)
+            return self._on_jax(batch, scale)
+        if scale is None:
+            return *_stateless_forward(model, batch, with_loss=False), []
+        arrays = list(map(self._value, model.trainable_variables))
+        if keras.backend.backend() == "torch":
+            torch = import_module("torch")
+            with torch.enable_grad():
+                loss, outputs = _stateless_forward(model, batch, with_loss=True)
+                found = torch.autograd.grad(loss * scale, arrays, allow_unused=True)  # which leaves .grad alone
+            return loss, outputs, found
+        with import_module("tensorflow").GradientTape() as tape:
+            loss, outputs = _stateless_forward(model, batch, with_loss=True)
+            scaled = loss * scale
+        return loss, outputs, tape.gradient(scaled, arrays)
 
 
-def _run_once(model: Any, batch: Batch, value: Value, scale: float | None) -> Probed:
-    """Without a scale, there is no loss and there are no gradients."""
-    run_on = _on_keras_3 if hasattr(model, "stateless_call") else _on_tf_keras
-    with _random_state_kept():
-        return run_on(model, batch, value, scale)
+class _JaxPass:
+    """Compiled whole if the model's own step is: eager JAX compiles every operation apart, which takes far longer."""
+
+    def __init__(self, model: Any, value: Value) -> None:
+        self._model, self._value = model, value
+        self._layers: dict[bool, list[Any]] = {}  # those that ran when it was traced, with a loss and without
+        is_compiled = model.jit_compile and not model.run_eagerly
+        self._compiled = import_module("jax").jit(self._compute) if is_compiled else None
+
+    def __call__(self, batch: Batch, scale: float | None) -> Pass:
+        # During fit() the variables are empty, so all of them are passed in.
+        trainable, others = (list(map(self._value, group)) for group in self._variables())
+        try:
+            result = (self._compiled or self._compute)(trainable, others, batch, scale)
+        except TypeError:  # a layer returns something that is no array
+            result, self._compiled = self._compute(trainable, others, batch, scale), None
+        loss, outputs, found = result
+        return loss, list(zip(self._layers[scale is None], outputs, strict=True)), found
+
+    def _variables(self) -> tuple[list[Any], list[Any]]:
+        model = self._model
+        return model.trainable_variables, [*model.non_trainable_variables, *model.metrics_variables]
+
+    def _compute(self, trainable: list[Any], others: list[Any], batch: Batch, scale: Any) -> tuple[Any, Any, Any]:
+        def forward(trainable: list[Any]) -> tuple[Any, list[Any]]:
+            state = zip(chain(*self._variables()), chain(trainable, others), strict=True)
+            loss, outputs = _stateless_forward(self._model, batch, scale is not None, list(state))
+            self._layers[scale is None] = [layer for layer, _ in outputs]
+            return loss, [output for _, output in outputs]
+
+        if scale is None:
+            return *forward(trainable), []
+        loss, backward, outputs = import_module("jax").vjp(forward, trainable, has_aux=True)
+        return loss, outputs, backward(import_module("jax.numpy").full_like(loss, scale))[0]
+
+
+def _wait_for(results: list[Any]) -> None:
+    """Waits for the first array, which a device computes last. The core would count that wait as the user's time."""
+    for result in results:
+        with suppress(Exception):  # it is no array that we can read, which is reported when it is shown
+            backend, array = backends.resolve(result)
+            if backend.is_queued(array):
+                backend.wait(array)
+            return
 
 
 def _is_finite(array: Any) -> bool:
@@ -75,39 +151,9 @@ def _is_finite(array: Any) -> bool:
     return isfinite(mean if isinstance(mean, float) else mean.result())
 
 
-def _on_keras_3(model: Any, batch: Batch, value: Value, scale: float | None) -> Probed:
-    keras = import_module("keras")
-    batch = keras.tree.map_structure(lambda part: part if part is None else _tensor(keras, part), batch)
-    trainable, backend = model.trainable_variables, keras.backend.backend()
-    # On JAX the variables are empty during fit(); elsewhere the scope reads them itself.
-    others = [*model.non_trainable_variables, *model.metrics_variables] if backend == "jax" else []
-    layers: list[Any] = []
-
-    def forward(values: list[Any]) -> tuple[Any, list[Any]]:
-        state = [*zip(trainable, values, strict=False), *((variable, value(variable)) for variable in others)]
-        with keras.StatelessScope(state, collect_losses=True, initialize_variables=False):
-            loss, outputs = _forward(model, batch, scale is not None)
-        layers[:] = [layer for layer, _ in outputs]
-        return loss, [output for _, output in outputs]
-
-    arrays, found = [value(variable) for variable in trainable], []
-    if scale is None:
-        loss, outputs = forward(arrays if backend == "jax" else [])
-    elif backend == "jax":
-        loss, backward, outputs = import_module("jax").vjp(forward, arrays, has_aux=True)
-        (found,) = backward(np.full(loss.shape, scale, loss.dtype))
-    elif backend == "torch":
-        torch = import_module("torch")
-        with torch.enable_grad():
-            loss, outputs = forward([])
-            found = torch.autograd.grad(loss * scale, arrays, allow_unused=True)  # which leaves .grad alone
-    else:
-        with import_module("tensorflow").GradientTape() as tape:
-            loss, outputs = forward([])
-            scaled = loss * scale
-        found = tape.gradient(scaled, arrays)
-    gradients = dict(zip(map(id, trainable), found, strict=False))
-    return Probed(list(zip(layers, outputs, strict=True)), gradients, loss, scale or 1.0)
+def _stateless_forward(model: Any, batch: Batch, with_loss: bool, state: Any = None) -> tuple[Any, Outputs]:
+    with import_module("keras").StatelessScope(state, collect_losses=True, initialize_variables=False):
+        return _forward(model, batch, with_loss)
 
 
 def _tensor(keras: Any, part: Any) -> Any:
@@ -116,7 +162,7 @@ def _tensor(keras: Any, part: Any) -> Any:
     return keras.ops.convert_to_tensor(part.astype(keras.config.floatx()) if is_wide else part)
 
 
-def _on_tf_keras(model: Any, batch: Batch, value: Value, scale: float | None) -> Probed:
+def _on_tf_keras(model: Any, batch: Batch, scale: float | None) -> Pass:
     tf = import_module("tensorflow")
     batch = tf.nest.map_structure(lambda part: part if part is None else tf.convert_to_tensor(part), batch)
     metrics = [variable for metric in model.metrics for variable in metric.variables]
@@ -132,12 +178,12 @@ def _on_tf_keras(model: Any, batch: Batch, value: Value, scale: float | None) ->
             variable.assign(before)
     # A Sequential that meets a new batch size first runs its layers on graph tensors.
     outputs = [each for each in outputs if not any(map(tf.is_symbolic_tensor, tf.nest.flatten(each[1])))]
-    return Probed(outputs, dict(zip(map(id, model.trainable_variables), found, strict=False)), loss, scale or 1.0)
+    return loss, outputs, found
 
 
-def _forward(model: Any, batch: Batch, with_loss: bool) -> tuple[Any, list[tuple[Any, Any]]]:
+def _forward(model: Any, batch: Batch, with_loss: bool) -> tuple[Any, Outputs]:
     x, y, weight = batch
-    outputs: list[tuple[Any, Any]] = []
+    outputs: Outputs = []
     with ExitStack() as stack:
         for layer in model._flatten_layers(include_self=False):
             if hasattr(layer, "call") and not hasattr(layer, "layers"):
@@ -147,7 +193,7 @@ def _forward(model: Any, batch: Batch, with_loss: bool) -> tuple[Any, list[tuple
 
 
 @contextmanager
-def _recording(layer: Any, outputs: list[tuple[Any, Any]]) -> Iterator[None]:
+def _recording(layer: Any, outputs: Outputs) -> Iterator[None]:
     call, own = layer.call, vars(layer).get("call")
     is_norm = any(kind.__name__ == "BatchNormalization" for kind in type(layer).__mro__)
 
