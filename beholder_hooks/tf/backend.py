@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from tensorflow.python.ops.gen_resource_variable_ops import disable_copy_on_read, read_variable_op
+from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
 from beholder_hooks.core.data import health
 from beholder_hooks.core.data.health import Health
@@ -30,12 +31,17 @@ _LIKE_NUMPY = SimpleNamespace(
 
 class TensorFlowBackend(RoutingBackend):
     def prepare(self, array: Any) -> Any:
-        if hasattr(type(array), "dense_shape"):  # IndexedSlices, a SparseTensor, or what a session returns for them
+        if type(array) is ResourceVariable and tf.executing_eagerly():  # first, because it comes at every step
+            tensor = _read_variable(array)
+        elif hasattr(type(array), "dense_shape"):  # IndexedSlices, a SparseTensor, or what a session returns for them
             if array.dense_shape is None:
                 raise TypeError("it is an IndexedSlices without a dense_shape; give it one, or pass its values")
             return Sparse(array.indices, array.values, array.dense_shape)
-        tensor = array if isinstance(array, tf.Tensor) else _read(array)
-        if tf.is_symbolic_tensor(tensor):
+        elif "AutoCast" in type(array).__name__:  # it would round itself to the compute type
+            return self.prepare(array._variable)
+        elif isinstance(array, tf.distribute.DistributedValues):
+            return self.prepare(array._values[0])  # the first local replica's: reading the whole may be a collective
+        elif tf.is_symbolic_tensor(tensor := array if isinstance(array, tf.Tensor) else tf.convert_to_tensor(array)):
             raise TypeError("it is a graph tensor, which has no value; pass what session.run or tf.function returned")
         if tensor.dtype is tf.string:
             return NUMPY.prepare(tensor.numpy())
@@ -83,20 +89,13 @@ def _is_cpu(device: str) -> bool:
     return tf.DeviceSpec.from_string(device).device_type == "CPU"
 
 
-def _read(array: Any) -> Any:
-    kind = type(array).__name__
-    if kind == "ResourceVariable" and tf.executing_eagerly():
-        handle = array.handle
-        if (array.shape.num_elements() or 0) > HOST_PIECE:
-            # An embedding is copied whole at every read. Saving a checkpoint avoids that in the same way, and the
-            # next lookup switches it back.
-            disable_copy_on_read(handle)
-        return read_variable_op(handle, array.dtype)  # past the bookkeeping for tapes
-    if "AutoCast" in kind:  # it would round itself to the compute type
-        return _read(array._variable)
-    if isinstance(array, tf.distribute.DistributedValues):
-        return _read(array._values[0])  # the first local replica's copy: reading the whole may be a collective
-    return tf.convert_to_tensor(array)
+def _read_variable(variable: Any) -> Any:
+    handle = variable.handle
+    if (variable.shape.num_elements() or 0) > HOST_PIECE:
+        # An embedding is copied whole at every read. Saving a checkpoint avoids that in the same way, and the next
+        # lookup switches it back.
+        disable_copy_on_read(handle)
+    return read_variable_op(handle, variable.dtype)  # past the bookkeeping for tapes
 
 
 BACKEND = TensorFlowBackend(_Accelerator())

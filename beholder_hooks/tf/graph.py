@@ -46,11 +46,11 @@ class ExtraFetches:
     def _judge(self, fetches: list[Any], feeds: list[Any]) -> tuple[bool, bool]:
         element = self.loss.graph.as_graph_element
         fed = {element(each).name for each in feeds}
-        theirs = _needed(map(element, fetches), fed)
-        if not any("Apply" in op.type or "Assign" in op.type or "Scatter" in op.type for op in theirs):
+        already_run = _needed(map(element, fetches), fed)
+        if not any("Apply" in op.type or "Assign" in op.type or "Scatter" in op.type for op in already_run):
             return False, False
         loss, gradients = (
-            not any(map(self._is_risky, _needed(extra, fed) - theirs))
+            not any(map(self._is_risky, _needed(extra, fed) - already_run))
             for extra in ([self.loss], tf.nest.flatten(self.gradients, expand_composites=True))
         )
         return loss, loss and gradients
