@@ -53,4 +53,5 @@ class RoutingBackend(Backend):
         return self._of(array).mean(array)
 
     def _of(self, array: Any) -> Backend:
-        return NUMPY if isinstance(array, np.ndarray) else getattr(type(array), "_backend", self.default)
+        is_numpy = isinstance(array, np.ndarray | np.generic)
+        return NUMPY if is_numpy else getattr(type(array), "_backend", self.default)

@@ -57,3 +57,22 @@ def test_a_gradient_too_large_to_be_made_dense_is_shown_and_its_nan_is_dated(log
     (finding,) = run.findings()
     assert (finding.first_step, finding.last_step) == (21, 21) and f"[{last}, 0]" in finding.message
     assert run.frame(23)["arrays/0"].values[0, 0] == 1 + 2 and run.health(23)["arrays/0"].positive == 2
+
+
+def test_an_embedding_trains_bit_for_bit_as_without_us(logdir):
+    def trained(watched):
+        module = tf.Module()
+        module.table = tf.Variable(tf.random.stateless_normal([3000, 32], [0, 0]))
+        with Beholder(logdir, module, health="every_step", strict=True) as beholder:
+            for step in range(5):
+                with tf.GradientTape() as tape:
+                    loss = tf.reduce_sum(tf.gather(module.table, [step, step, 9]) ** 2)
+                gradient = tape.gradient(loss, module.table)
+                module.table.scatter_sub(tf.IndexedSlices(0.1 * gradient.values, gradient.indices))
+                if watched:
+                    beholder.update(arrays=[gradient])
+        return module.table.numpy()
+
+    table = trained(watched=True)
+    assert read_run(logdir).health(4)["weights/Variable:0"].norm == pytest.approx(np.linalg.norm(table), rel=1e-5)
+    assert table.tobytes() == trained(watched=False).tobytes()
