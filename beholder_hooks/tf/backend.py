@@ -58,6 +58,9 @@ class _Accelerator(DeviceBackend):
         with tf.device(array.device), self._minding_memory():
             tf.reshape(array, [-1])[:1].numpy()
 
+    def _on_device_of(self, array: Any) -> Any:
+        return tf.device(array.device)
+
     def _block(self, array: Any, slices: Slices) -> Any:
         with tf.device(array.device):
             return array[slices] if slices else array

@@ -6,7 +6,7 @@ read its result before we take the next.
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from math import prod
 from typing import Any
 
@@ -48,6 +48,13 @@ class DeviceBackend(Backend, ABC):
             parts = (self._block_health(self._block(array, each)) for each in blocks(shape, self._block_values(array)))
             return health.combine(parts)
 
+    def sampled_health(self, array: Any, most: int) -> Health:
+        largest = self._block_values(array)
+        if self._is_short_of_memory or prod(self.shape(array)[1:]) > largest:  # a sample begins by copying a row
+            return self.health(array)
+        with self._minding_memory(), self._on_device_of(array):
+            return super().sampled_health(array, min(most, 8 * largest))
+
     def gauge(self, array: Any) -> float | Pending:
         with self._minding_memory():
             return self._sum_of_magnitudes(self._block(array, next(blocks(self.shape(array), GAUGE_VALUES))))
@@ -69,6 +76,9 @@ class DeviceBackend(Backend, ABC):
                 raise
             self._is_short_of_memory = True
             raise MemoryError("the device ran out of memory, so from now on we measure on the CPU") from error
+
+    def _on_device_of(self, array: Any) -> AbstractContextManager[Any]:
+        return nullcontext()
 
     @abstractmethod
     def _block(self, array: Any, slices: Slices) -> Any:

@@ -5,6 +5,7 @@ JAX queues its work on the CPU too. It compiles each operation for each shape, s
 
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import TimeoutError as FutureTimeoutError
 from dataclasses import dataclass
 from math import prod
 from typing import Any, ClassVar
@@ -56,7 +57,7 @@ class _Figure:
         started = time.monotonic()
         while timeout is not None and not self.done():
             if time.monotonic() - started > timeout:
-                raise TimeoutError("the device is still busy")
+                raise FutureTimeoutError("the device is still busy")
             time.sleep(0.0005)
         return self.finish(np.asarray(jax.device_get(self.array)))
 
@@ -108,6 +109,9 @@ class _QueuedOnCpuBackend(Backend):
 
     def host_pieces(self, array: "_QueuedOnCpu") -> Iterator[np.ndarray]:
         return NUMPY.host_pieces(array[...])
+
+    def sampled_health(self, array: "_QueuedOnCpu", most: int) -> Health:
+        return NUMPY.sampled_health(array[...], most)
 
     def gauge(self, array: "_QueuedOnCpu") -> float | Pending:
         # NumPy finishes it, so that the figure does not depend on whether the array was ready.

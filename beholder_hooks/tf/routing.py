@@ -43,6 +43,9 @@ class RoutingBackend(Backend):
     def health(self, array: Any) -> Health:
         return self._of(array).health(array)
 
+    def sampled_health(self, array: Any, most: int) -> Health:
+        return self._of(array).sampled_health(array, most)
+
     def first_bad(self, array: Any) -> int:
         return self._of(array).first_bad(array)
 

@@ -10,6 +10,7 @@ import tensorflow as tf
 from tensorflow.core.protobuf import config_pb2
 
 from beholder_hooks.core.data import layout
+from beholder_hooks.core.data.health import Health
 from beholder_hooks.core.data.layout import Shape
 from beholder_hooks.core.data.sources import WEIGHTS
 from beholder_hooks.core.measure.adapters import ModelAdapter
@@ -129,6 +130,9 @@ class _VariableBackend(Backend):
 
     def host_pieces(self, array: "_InSession") -> Iterator[np.ndarray]:
         return NUMPY.host_pieces(array.session.whole(array.variable))
+
+    def sampled_health(self, array: "_InSession", most: int) -> Health:
+        return NUMPY.sampled_health(array, most)
 
     def gauge(self, array: "_InSession") -> float | Pending:
         # A graph without a small variable goes without a canary: we cannot add an operation to cut one down.

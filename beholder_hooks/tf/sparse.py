@@ -50,6 +50,9 @@ class _SparseBackend(Backend):
         sums = array.summed[1]
         return health.combine([NUMPY.health(sums), health.zeros(prod(array.shape) - sums.size)])
 
+    def sampled_health(self, array: "Sparse", most: int) -> Health:
+        return self.health(array)  # a few blocks would miss most of the entries, and cost no less
+
     def first_bad(self, array: "Sparse") -> int:
         places, sums = array.summed
         if (first := NUMPY.first_bad(sums)) < 0:

@@ -51,7 +51,12 @@ def peak_in_tensorflow(action):
 
 
 def census(of, array):
-    return lambda: (of.health(array), of.spread(array, 4099), of.gauge(array).result())
+    return lambda: (
+        of.health(array),
+        of.sampled_health(array, 80_000),
+        of.spread(array, 4099),
+        of.gauge(array).result(),
+    )
 
 
 for dtype in ("float32", "float64"):

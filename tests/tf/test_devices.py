@@ -49,6 +49,8 @@ def test_a_tensor_with_rows_larger_than_a_block_is_measured_whole_and_by_rows(of
         pill = of.health(part)
         assert (pill.count, pill.nan, pill.positive) == (expected.size, 1, (expected > 0).sum())
         np.testing.assert_allclose([pill.max, pill.variance], [np.nanmax(expected), np.nanvar(expected)], rtol=1e-3)
+    rows = values[0].reshape(800, 1000)
+    assert of.sampled_health(convert(rows), 16_000) == backends.NUMPY.sampled_health(rows, 16_000)
     assert of.first_bad(array) == np.isnan(values).argmax()
     np.testing.assert_array_equal(of.spread(array, 1009), values.ravel()[::1009])
 
@@ -86,7 +88,7 @@ def test_the_check_at_each_step_does_not_wait_for_work_that_jax_has_queued_on_th
         pytest.fail("the check waited for the step")
     of.wait(prepared)
     assert array.is_ready() and of.health(prepared[3:5]).min == values[3:5].min()
-    assert of.health(prepared).max == values.max()
+    assert of.health(prepared).max == values.max() and of.sampled_health(prepared, 8000).count == 8000
     np.testing.assert_array_equal(of.copy(prepared, np.s_[1:9:2, 0:4:1]), values[1:9:2, :4])
     array.delete()  # as when it is donated to the next step
     assert (gauge.result(), mean.result()) == (expected, pytest.approx(values.mean(), rel=1e-4))

@@ -104,6 +104,7 @@ def test_a_variable_in_a_session_can_be_measured_by_blocks_of_rows(with_slicers)
         session.run(tf.global_variables_initializer())
         for tensor, values in zip(adapter.tensors(WEIGHTS), session.run([job.kernel, job.table]), strict=True):
             backend, array = backends.resolve(tensor.read())
+            assert backend.sampled_health(array, 32) == backends.NUMPY.sampled_health(values, 32)
             for key in (np.s_[1:3], np.s_[2:99_999], 1):
                 assert backend.health(array[key]) == backends.NUMPY.health(values[key])
 

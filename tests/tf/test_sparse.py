@@ -38,6 +38,7 @@ def test_entries_with_the_same_index_add_up_in_every_view(make):
     slices = np.s_[3:47:5, 1:3:1, 0:3:2][: dense.ndim]
     np.testing.assert_allclose(backend.copy(array, slices), dense[slices])
     np.testing.assert_allclose(backend.spread(array, 7), dense.ravel()[::7])
+    np.testing.assert_allclose(backend.sampled_health(array, 16).numbers, numpy.health(dense).numbers, atol=1e-6)
     assert backend.first_bad(array) == numpy.first_bad(dense)
     assert np.isfinite(backend.gauge(array)) == np.isfinite(dense).all()
 

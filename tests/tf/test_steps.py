@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from beholder_hooks import read_run
 from beholder_hooks.tf import BeholderCallback
@@ -99,3 +100,14 @@ def test_a_train_step_of_ones_own_follows_the_optimizer_or_else_counts_batches(l
     train(model, unknown_size(), BeholderCallback(logdir, health="every_step", strict=True), epochs=2)
     expected = range(2, iterations(model) + 1, 2) if updates else range(1, 15)
     assert read_run(logdir).health_steps == list(expected)
+
+
+@pytest.mark.skipif(BACKEND != "torch", reason="a train_step is written for one back end")
+def test_a_fit_that_logs_no_loss_is_not_given_one(logdir):
+    model = linear()
+    one_update = model.train_step
+    model.train_step = lambda data: {"critic": one_update(data)["loss"]}
+    train(model, unknown_size(), Callback(logdir, histogram_every=1, strict=True))
+    tags = EventAccumulator(str(logdir / "beholder")).Reload().Tags().values()
+    tags = [tag for kind in tags if isinstance(kind, list) for tag in kind]
+    assert read_run(logdir).steps[-1] == 7 and tags and not [tag for tag in tags if "loss" in tag]
