@@ -6,6 +6,7 @@ from dataclasses import fields
 from typing import Any
 
 from beholder_hooks.core.data.options import Options
+from beholder_hooks.core.files.folder import Folder
 from beholder_hooks.core.files.logdir import open_logdir
 from beholder_hooks.core.measure.adapters import ModelAdapter
 from beholder_hooks.core.training.engine import Engine
@@ -23,9 +24,10 @@ class EngineHolder:
         self.options = Options(**options)
         self._reset()
 
-    def start(self, logdir: str | os.PathLike[str], adapter: ModelAdapter, rank: int | None = None) -> Engine:
+    def start(self, logdir: str | os.PathLike[str] | Folder, adapter: ModelAdapter, rank: int | None = None) -> Engine:
         self.stop()  # an earlier fit may have ended in an exception, of which not every framework tells us
-        self.engine = engine = Engine(open_logdir(logdir), adapter, self.options, rank)
+        folder = logdir if isinstance(logdir, Folder) else open_logdir(logdir)
+        self.engine = engine = Engine(folder, adapter, self.options, rank)
         self.guard = engine.guard
         self._close = weakref.finalize(self, engine.close)  # also runs at exit
         return engine
