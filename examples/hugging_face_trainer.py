@@ -15,4 +15,5 @@ data = [{"input_ids": text, "labels": text} for text in texts]
 settings = TrainingArguments(
     args.logdir, max_steps=args.steps, learning_rate=1e-3, save_strategy="no", report_to="none"
 )
+# The run is stored in output_dir/_beholder, which push_to_hub does not upload.
 Trainer(model, settings, train_dataset=data, callbacks=[BeholderTrainerCallback()]).train()

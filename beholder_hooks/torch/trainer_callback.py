@@ -10,6 +10,7 @@ from transformers import TrainerCallback
 from beholder_hooks.core.files.logdir import open_logdir
 from beholder_hooks.core.training.engine import Engine
 from beholder_hooks.core.training.engine_holder import EngineHolder
+from beholder_hooks.torch import trainer_logdir
 from beholder_hooks.torch.autograd import AUTOGRAD
 from beholder_hooks.torch.model import TorchModel
 from beholder_hooks.torch.scaling import Scaling
@@ -22,9 +23,12 @@ class BeholderTrainerCallback(TrainerCallback):
     >>> Trainer(model, args, callbacks=[BeholderTrainerCallback()]).train()
 
     Args:
-        logdir: By default, the Trainer's `output_dir`.
+        logdir: By default `_beholder` in the Trainer's `output_dir`, which `push_to_hub` does not upload. The run then
+            also appears in the logging directory, if you have given the Trainer one.
         **options: As for `Beholder`.
     """
+
+    _warned_of_upload = False
 
     def __init__(self, logdir: str | os.PathLike[str] | None = None, **options: Any) -> None:
         if logdir is not None:
@@ -37,9 +41,26 @@ class BeholderTrainerCallback(TrainerCallback):
     ) -> None:
         with self._holder.guard("start"):
             adapter = _TrainerModel(model, Scaling(getattr(optimizer, "scaler", None)))
-            adapter.engine = self._holder.start(self._logdir or args.output_dir, adapter, args.process_index)
+            logdir, problems = (self._logdir, []) if self._logdir else trainer_logdir.default_folder(args)
+            adapter.engine = self._holder.start(logdir, adapter, args.process_index)
+            for problem in problems:
+                adapter.engine.guard.warn(problem, problem)
             if (trainer := calling_trainer(state)) is not None:
                 adapter.follow(trainer)
+        if args.push_to_hub:
+            self.on_push_begin(args, state, control)
+
+    def on_push_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if self._logdir is None or self._warned_of_upload or args.process_index:
+            return
+        with self._holder.guard("check what push_to_hub uploads"):
+            if trainer_logdir.is_uploaded(self._logdir, args.output_dir):
+                self._warned_of_upload = True
+                self._holder.guard.warn(
+                    "uploaded",
+                    f"stores activations of your training batches in {self._logdir}, which push_to_hub uploads. "
+                    f"Give no logdir, or one outside {args.output_dir}",
+                )
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         engine = self._holder.engine
