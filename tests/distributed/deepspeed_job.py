@@ -4,19 +4,22 @@ Each case trains without Beholder and with it. The run without keeps, for each s
 weights, gradients and gradient norm.
 """
 
+import gc
 import hashlib
 import pickle
 import sys
 from pathlib import Path
 
 import deepspeed
+import lightning
 import torch
 import transformers
 from deepspeed.accelerator import get_accelerator
 from deepspeed.utils import safe_get_full_grad
+from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy
 
 from beholder_hooks import Beholder
-from beholder_hooks.torch import BeholderTrainerCallback
+from beholder_hooks.torch import BeholderCallback, BeholderTrainerCallback
 from tests.support.torch_jobs import IMAGES, LABELS
 from tests.support.trainer_jobs import Classifier, classifier_trainer
 
@@ -96,11 +99,6 @@ def with_trainer(logdir, watch, witness, stage, precision, *twists):
 
 
 def with_lightning(logdir, watch, witness, stage, precision, *twists):
-    import lightning
-    from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy
-
-    from beholder_hooks.torch import BeholderCallback
-
     class OnTheCpu(DeepSpeedStrategy):
         """Without the checks for a GPU."""
 
@@ -173,6 +171,7 @@ def run(directory, case):
 
 
 if __name__ == "__main__":
+    gc.freeze()  # each engine collects garbage as it starts, which would walk all that was imported
     deepspeed.init_distributed("gloo")
     for case in sys.argv[2:]:
         run(Path(sys.argv[1]), case)

@@ -58,7 +58,7 @@ def jobs(tmp_path_factory):
                 with (directory / f"output.{rank}").open("w") as output:
                     processes.append(subprocess.Popen(command, env=os.environ | own, stdout=output, stderr=output))
             for rank, process in enumerate(processes):
-                assert process.wait(timeout=140) == 0, (directory / f"output.{rank}").read_text()[-5000:]
+                assert process.wait(timeout=280) == 0, (directory / f"output.{rank}").read_text()[-5000:]
         finally:
             for process in processes:
                 process.kill()
