@@ -108,6 +108,18 @@ def test_close_waits_longer_for_a_finding_than_for_history(logdir, disk, monkeyp
     assert [each.first_step for each in read_run(logdir).findings()] == [1]
 
 
+def test_a_forgotten_beholder_that_is_collected_on_a_worker_does_not_hold_that_worker_up(logdir, disk, recwarn):
+    disk.open.clear()
+    forgotten = [Beholder(logdir)]
+    forgotten[0].update(arrays=[GOOD])
+    collector = threading.Thread(target=forgotten.clear, name="beholder")
+    collector.start()
+    collector.join()
+    disk.open.set()
+    until(lambda: list(logdir.rglob("status.json")) and status(logdir)["ended"])
+    assert not recwarn and read_run(logdir).steps == [0]
+
+
 def test_a_step_that_starts_again_in_each_epoch_keeps_the_cap_and_the_history_and_warns(logdir):
     arrays = [np.ones((40, 40), np.float32)] * 8
     with pytest.warns(BeholderWarning, match="step go backwards") as caught, Beholder(logdir, history_mb=2) as beholder:

@@ -67,7 +67,8 @@ class WorkerLink:
             self._post_arrivals()
         finally:
             channel.inbox.put(message)
-        if self._thread.is_alive() and self._thread is not threading.current_thread():
+        # The garbage collector may close a forgotten Beholder on any thread. A worker has its own run to store.
+        if self._thread.is_alive() and threading.current_thread().name != self._thread.name:
             if channel.drained.wait(_CLOSE_WAIT):
                 self._thread.join(ENCODE_WAIT + 5)
             else:
