@@ -49,7 +49,7 @@ def latest(take: Take, step: int | None, source: str | None, names: Collection[s
 
 
 def describe(pill: Pill) -> dict[str, Any]:
-    return {"step": pill.step, "firstBad": pill.first_bad, **vars(pill.health)}
+    return {"step": pill.step, "firstBad": pill.first_bad, **vars(pill.health), "estimated": pill.health.estimated}
 
 
 def node_names(form: Fields) -> list[str]:

@@ -16,6 +16,7 @@ from beholder_hooks.torch import deepspeed_engine
 from beholder_hooks.torch.activations import Activations
 from beholder_hooks.torch.deepspeed_lookup import DeepSpeedAutograd, Lookup
 from beholder_hooks.torch.scaling import Scaling
+from beholder_hooks.torch.tracing import is_capturing
 from beholder_hooks.torch.tree import joined, places
 
 _OUT_IN = (nn.Linear, nn.modules.conv._ConvNd, nn.RNNBase, nn.RNNCellBase, nn.MultiheadAttention)
@@ -75,6 +76,9 @@ class TorchModel(ModelAdapter):
 
     def disarm(self) -> None:
         self._activations.disarm()
+
+    def is_capturing(self) -> bool:
+        return is_capturing()
 
     def scaled(self) -> bool:
         return (self.deepspeed.find() or self.scaling).at_work()

@@ -18,8 +18,12 @@ def is_tracing() -> bool:
         or getattr(torch.fx._symbolic_trace, "_is_fx_tracing_flag", False)
         or torch._C._are_functorch_transforms_active()
         or (torch._C._len_torch_dispatch_stack() and any(map(_is_on, _RECORDING_MODES)))
-        or (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+        or is_capturing()
     )
+
+
+def is_capturing() -> bool:
+    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
 
 
 def _is_on(mode: "torch._C._TorchDispatchModeKey") -> bool:

@@ -140,3 +140,10 @@ def test_rollbacks_begin_new_takes_but_not_without_end(logdir):
             for step in range(10 * checkpoint, 10 * checkpoint + 15):
                 beholder.update(arrays=[1.0], step=step)
     assert len(takes(logdir)) == 20 and status(logdir)["step"] == 40 * 15 - 1
+
+
+def test_a_resume_finds_its_past_behind_many_takes_that_began_later(logdir):
+    for first in (0, *[500] * 25, 300):
+        with Beholder(logdir, histogram_every=0) as beholder:
+            beholder.update(arrays=[1.0], step=first)
+    assert status(logdir)["continues"] == takes(logdir)[0].name

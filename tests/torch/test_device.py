@@ -196,6 +196,21 @@ def test_with_no_memory_at_all_there_is_one_warning_and_training_goes_on(logdir,
     assert len(caught) == 1 and read_run(logdir).steps[-1] == 1
 
 
+def test_an_update_inside_the_capture_of_a_cuda_graph_reads_nothing_and_is_no_step(logdir, device, monkeypatch):
+    model = network()
+    with Beholder(logdir, model, strict=True) as beholder:
+        steps = train(model, device)
+        beholder.update(loss=next(steps))
+        loss, device.waits = next(steps), 0
+        with monkeypatch.context() as capturing:
+            capturing.setattr(torch.cuda, "is_initialized", lambda: True)
+            capturing.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
+            device.queue(1)
+            beholder.update(loss=loss)
+        assert not device.waits
+    assert read_run(logdir).steps == [0]
+
+
 def test_torch_xla_is_refused_by_name(logdir, monkeypatch):
     monkeypatch.setattr(torch.Tensor, "is_xla", True, raising=False)
     with pytest.warns(BeholderWarning, match="torch-XLA is not supported"), Beholder(logdir, network()) as beholder:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import reduce
 from math import inf, nan, sqrt
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -30,7 +30,7 @@ class Health:
     max: float = -inf
     mean: float = float("nan")
     variance: float = float("nan")
-    estimated: bool = False
+    estimated: ClassVar[bool] = False
 
     @classmethod
     def from_numbers(cls, numbers: Iterable[Any]) -> "Health":
@@ -41,7 +41,7 @@ class Health:
     @property
     def numbers(self) -> tuple[float, ...]:
         """The eleven figures from `count` to `variance`, in `DebugNumericSummary`'s order."""
-        return tuple(vars(self).values())[:11]
+        return tuple(vars(self).values())
 
     @property
     def finite(self) -> int:
@@ -58,6 +58,12 @@ class Health:
         return sqrt(self.count * (self.variance + self.mean * self.mean)) if self.count else 0.0
 
 
+class EstimatedHealth(Health):
+    """A subclass and no twelfth field, because programs unpack the eleven."""
+
+    estimated = True
+
+
 def zeros(count: int) -> Health:
     return Health(count, zero=count, min=0.0, max=0.0, mean=0.0, variance=0.0) if count else Health()
 
@@ -70,7 +76,7 @@ def divided(health: Health, scale: float) -> Health:
 def extrapolated(sample: Health, count: int) -> Health:
     """What a tensor of `count` values would be if it were all like its sample."""
     counts = {kind: round(n * count / sample.count) for kind, n in list(vars(sample).items())[1:7]}
-    return replace(sample, **counts, count=sum(counts.values()), estimated=True)
+    return EstimatedHealth(**vars(sample) | counts | {"count": sum(counts.values())})
 
 
 def of_piece(values: np.ndarray) -> Health:

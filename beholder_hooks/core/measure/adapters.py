@@ -66,6 +66,10 @@ class ModelAdapter:
     def disarm(self) -> None:
         pass
 
+    def is_capturing(self) -> bool:
+        """Whether a CUDA graph is being captured. No step is running then, and a read would spoil the graph."""
+        return False
+
     def scaled(self) -> bool:
         """Whether a loss scaler is at work, so that gradients overflow now and then by design."""
         return False
@@ -101,6 +105,9 @@ class Group(ModelAdapter):
     def disarm(self) -> None:
         for member in self._members.values():
             member.disarm()
+
+    def is_capturing(self) -> bool:
+        return any(member.is_capturing() for member in self._members.values())
 
     def scaled(self) -> bool:
         return any(member.scaled() for member in self._members.values())

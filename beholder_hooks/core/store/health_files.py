@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from math import prod
 
 import numpy as np
 
 from beholder_hooks.core.data.census import Census
-from beholder_hooks.core.data.health import Health
+from beholder_hooks.core.data.health import EstimatedHealth, Health
 from beholder_hooks.core.data.layout import Shape
 from beholder_hooks.core.files import npz
 from beholder_hooks.core.files.cache import Cache
@@ -100,8 +100,7 @@ class Chunk:
         for (_, wall_time, place, bad, *numbers), estimated in zip(rows.tolist(), flags.tolist(), strict=True):
             name, dtype, shape = described[int(place)]
             index = tuple(map(int, np.unravel_index(int(bad), shape))) if 0 <= bad < prod(shape) else None
-            health = Health.from_numbers(numbers)
-            health = replace(health, estimated=True) if estimated else health
+            health = (EstimatedHealth if estimated else Health).from_numbers(numbers)
             found[name] = Pill(step, wall_time, name, dtype, shape, index, health)
         return found
 

@@ -15,12 +15,12 @@ from beholder_hooks.core.store.paths import LIVE, new_take_name, take_names
 from beholder_hooks.core.store.status import Status
 
 _CHUNK_BYTES, _ROW_BYTES = 256_000, 8 * COLUMNS
-_MOST_RESUMED, _BEATS_TO_TELL = 20, 3
+_BEATS_TO_TELL = 3
 
 
 def _resumed_from(store: Folder, earlier: list[str], first_step: int) -> tuple[str, Status] | None:
     """The newest take that began at an earlier step. Frameworks begin a fresh run at 0 or 1."""
-    for name in earlier[:-_MOST_RESUMED:-1] if first_step > 1 else ():
+    for name in reversed(earlier) if first_step > 1 else ():
         with suppress(OSError, StoreError):
             if (before := Status.read(store / f"takes/{name}")).first_step < first_step:
                 return name, before

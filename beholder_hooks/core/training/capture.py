@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import islice
 from math import prod
 
 import numpy as np
@@ -14,7 +15,7 @@ from beholder_hooks.core.data.demand import Demand
 from beholder_hooks.core.data.options import Options
 from beholder_hooks.core.data.sampling import Limit, Region
 from beholder_hooks.core.data.section import Section
-from beholder_hooks.core.data.sources import FRAME, SOURCES, WEIGHTS
+from beholder_hooks.core.data.sources import ACTIVATIONS, FRAME, GRADIENTS, SOURCES, WEIGHTS
 from beholder_hooks.core.measure import measuring
 from beholder_hooks.core.measure.backends import Slices, Transfer
 from beholder_hooks.core.measure.tensor_reader import TensorReader
@@ -88,6 +89,8 @@ class Capture:
         """Adds those of these sources that the plan wants, as they are now."""
         for source in filter(self.plan.wants, sources):
             with self._guard("list the", source):
+                if catalog.adapter.probed and source in (GRADIENTS, ACTIVATIONS):
+                    self._wait_behind(catalog.tensors(WEIGHTS).values())  # or the probe would, at our expense
                 self.add(source, catalog.tensors(source))
         catalog.forget_probe()
 
@@ -149,6 +152,11 @@ class Capture:
             return started[0]
         self.stopwatch.wait(partial(reader.backend.wait, reader.array))
         return reader.copy(slices)
+
+    def _wait_behind(self, tensors: Iterable[Tensor]) -> None:
+        for reader in self._open(islice(tensors, 1)):
+            if reader.is_queued:
+                self.stopwatch.wait(partial(reader.backend.wait, reader.array))
 
     def _open(self, tensors: Iterable[Tensor]) -> list[TensorReader]:
         readers = []

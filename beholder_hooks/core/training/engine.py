@@ -117,7 +117,7 @@ class Engine:
 
     def step(self, step: Any = None, given: Given = NOTHING, loss: Any = None) -> None:
         """One training step is done. With nothing due, this checks the canaries, reads a clock and returns."""
-        if self.closed:
+        if self.closed or self.adapter.is_capturing():
             return
         forecast, take = self._steps.forecast(), self._take
         step = self._steps.advance(step)

@@ -17,7 +17,7 @@ from beholder_hooks.core.training.plan import Depth, Due, Plan
 from beholder_hooks.core.training.stopwatch import Stopwatch
 
 LAST_EARLY_UPDATE = 256
-UNRATIONED_UPDATES = 1024  # after these, a canary that costs much next to a very short step skips some steps
+UNRATIONED_UPDATES = 256  # after these, a canary that costs much next to a very short step skips some steps
 _CENSUS_SECONDS = 0.25
 _NEVER = 1 << 62
 
