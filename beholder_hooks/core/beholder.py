@@ -31,6 +31,7 @@ class Beholder:
         on_finding: A function to call with each finding, or "stop" to set `should_stop` at a non-finite one.
         overhead: The share of training time that we may take while nobody watches.
         history_mb: The cap on stored history.
+        keep_inputs: Store the examples that caused a NaN. They are your data.
         strict: Raise our errors instead of warning once.
     """
 
@@ -47,6 +48,7 @@ class Beholder:
         on_finding: Callable[[Finding], object] | str | None = None,
         overhead: float = 0.02,
         history_mb: float = 256,
+        keep_inputs: bool = True,
         strict: bool = False,
     ) -> None:
         options = Options(
@@ -56,6 +58,7 @@ class Beholder:
             on_finding=on_finding,
             overhead=overhead,
             history_mb=history_mb,
+            keep_inputs=keep_inputs,
             strict=strict,
         )
         self._engine = Engine(open_logdir(logdir), adapter_for(model, optimizer=optimizer, scaler=scaler), options)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from beholder_hooks.core.data.health import Health
+from beholder_hooks.core.data.incident import Incident
 from beholder_hooks.core.data.layout import Shape
 from beholder_hooks.core.data.sources import ACTIVATIONS, source_of
 
@@ -51,6 +52,8 @@ class Census:
     measures: Mapping[str, Measure] = field(default_factory=dict)
     loss: float | None = None  # of this very step
     trips: tuple[Trip, ...] = ()  # since the last census
+    recovered: int | None = None  # a canary has turned finite again since the last census; this was its last bad step
+    incident: Incident | None = None  # if this step was run again
     unread: frozenset[str] = frozenset()  # tensors that exist but could not be measured
     probed: bool = False  # gradients and activations are of a probe batch, not of the training step
     scaled: bool = False  # a loss scaler is at work, so an overflow of the gradients is routine

@@ -2,22 +2,37 @@
 
 from dataclasses import dataclass
 
+from beholder_hooks.core.data.incident import Link
 from beholder_hooks.core.data.sources import SOURCES, source_of
+
+
+NON_FINITE, EXPLODING, VANISHING = "non_finite", "exploding_gradients", "vanishing_gradients"
+DEAD, SATURATED, NOT_LEARNING = "dead_units", "saturated_units", "not_learning"
+INPUT, TARGET, WEIGHT, OPTIMIZER = "input", "target", "weight", "optimizer"  # in the place of an operation
 
 
 @dataclass(frozen=True)
 class Finding:
-    """What went wrong, in which tensor, and between which steps. `message` gives the evidence and what to try."""
+    """What went wrong, in which tensor, and between which steps. `message` gives the evidence and what to try.
+
+    For a NaN or an infinity, `operation` made it, at `location` (`path:line`) in your code, for the rows `examples`
+    of the batch; `chain` is its way from there. Each is empty where it is unknown.
+    """
 
     kind: str
     tensor: str
     first_step: int
     last_step: int
     message: str
+    operation: str = ""
+    location: str = ""
+    examples: tuple[int, ...] = ()
+    chain: tuple[Link, ...] = ()
+    found_step: int | None = None  # of its keyframe and its examples, if that is not `last_step`
 
 
-NON_FINITE, EXPLODING, VANISHING = "non_finite", "exploding_gradients", "vanishing_gradients"
-DEAD, SATURATED, NOT_LEARNING = "dead_units", "saturated_units", "not_learning"
+def evidence_step(finding: Finding) -> int:
+    return finding.last_step if finding.found_step is None else finding.found_step
 
 
 def is_local(finding: Finding) -> bool:

@@ -20,6 +20,7 @@ class Options:
     on_finding: Callable[[Finding], object] | str | None = None
     overhead: float = 0.02
     history_mb: float = 256
+    keep_inputs: bool = True
     strict: bool = False
 
     def __post_init__(self) -> None:
@@ -38,8 +39,9 @@ class Options:
             raise ValueError(f"on_finding={self.on_finding!r} is not a function or 'stop'")
         _check_positive("overhead", self.overhead, 1, "a share of training time above 0 and up to 1, such as 0.02")
         _check_positive("history_mb", self.history_mb, inf, "a number of megabytes above 0")
-        if not isinstance(self.strict, bool):
-            raise TypeError(f"strict={self.strict!r} is not True or False")
+        for name in ("keep_inputs", "strict"):
+            if not isinstance(getattr(self, name), bool):
+                raise TypeError(f"{name}={getattr(self, name)!r} is not True or False")
 
     @property
     def history_bytes(self) -> int:

@@ -7,6 +7,7 @@ from functools import partial
 from pkgutil import resolve_name
 from typing import Any, Protocol
 
+from beholder_hooks.core.data.incident import Incident
 from beholder_hooks.core.measure.frameworks import SESSION, frameworks_of
 from beholder_hooks.core.measure.tensors import Tensor
 
@@ -49,12 +50,38 @@ class Autograd(Protocol):
         """Compares two marks. It calls `wait` before it reads from a device."""
 
 
+class Investigator(Protocol):
+    """Keeps what it takes to run the step again, and does so when a value has turned non-finite."""
+
+    def start(self, on_call: Callable[[], None]) -> None:
+        """From now on it keeps each step's inputs. `on_call` is told when the model is about to run."""
+
+    def signal(self) -> Any:
+        """A scalar that is non-finite if a result of the model, or the gradient that arrived there, has been since the
+        last call. None if there is none."""
+
+    def investigate(self, tap: Tap, loss: Any, weights_intact: bool) -> Incident:
+        """Leaves no trace in training. The activations go to `tap`.
+
+        `loss` is the step's, if it is known. Unless `weights_intact`, an optimizer may have changed them since.
+        """
+
+    def forget(self) -> None:
+        """The step is over."""
+
+    def stop(self) -> None: ...
+
+    def for_group(self, members: Mapping[str, "Investigator"]) -> "Investigator":
+        """One for all of these that are of its own kind."""
+
+
 class ModelAdapter:
     """A model, as its adapter presents it. This one has nothing to show."""
 
     in_step_sources: frozenset[str] = frozenset()  # the sources that must be taken while a step runs
     probed = False  # gradients and activations come from a probe batch
     autograd: Autograd | None = None
+    investigator: Investigator | None = None
 
     def tensors(self, source: str) -> Iterable[Tensor]:
         """The tensors that exist now. It is called again from time to time, so a model may be built late."""
@@ -93,6 +120,8 @@ class Group(ModelAdapter):
         self._members = members
         self.in_step_sources = frozenset().union(*(member.in_step_sources for member in members.values()))
         self.autograd = next((member.autograd for member in members.values() if member.autograd), None)
+        if able := {key: member.investigator for key, member in members.items() if member.investigator}:
+            self.investigator = next(iter(able.values())).for_group(able)
 
     def tensors(self, source: str) -> Iterator[Tensor]:
         for key, member in self._members.items():
