@@ -57,6 +57,7 @@ class Census:
     unread: frozenset[str] = frozenset()  # tensors that exist but could not be measured
     probed: bool = False  # gradients and activations are of a probe batch, not of the training step
     scaled: bool = False  # a loss scaler is at work, so an overflow of the gradients is routine
+    gradients_checked: bool = False  # the gradient canary was finite at this step
     missed_backward: bool = False  # the gradients were not read as the backward pass left them, if at all
 
     def of(self, source: str) -> Iterator[Measure]:

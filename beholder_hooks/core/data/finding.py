@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from beholder_hooks.core.data.incident import Link
 from beholder_hooks.core.data.sources import SOURCES, source_of
 
-
 NON_FINITE, EXPLODING, VANISHING = "non_finite", "exploding_gradients", "vanishing_gradients"
 DEAD, SATURATED, NOT_LEARNING = "dead_units", "saturated_units", "not_learning"
 INPUT, TARGET, WEIGHT, OPTIMIZER = "input", "target", "weight", "optimizer"  # in the place of an operation

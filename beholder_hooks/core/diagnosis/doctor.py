@@ -31,6 +31,9 @@ class Doctor:
         """Those that stand."""
         return tuple(_worded(kind, evidence) for (kind, _), evidence in self._standing.items())
 
+    def is_present(self, kind: str) -> bool:
+        return kind in self._present
+
     def observe(self, census: Census) -> list[Finding]:
         """The new findings. Earlier ones may have been extended or withdrawn."""
         self.look_again, new = False, []
@@ -82,4 +85,4 @@ class Doctor:
 
 def _worded(kind: str, evidence: Evidence) -> Finding:
     message = evidence.message() + _ESTIMATED * evidence.estimated
-    return Finding(kind, evidence.tensor, evidence.first_step, evidence.last_step, message)
+    return Finding(kind, evidence.tensor, evidence.first_step, evidence.last_step, message, **evidence.details())

@@ -28,6 +28,10 @@ class Evidence:
     def message(self) -> str:
         raise NotImplementedError
 
+    def details(self) -> dict[str, Any]:
+        """The optional fields of its `Finding`."""
+        return {}
+
 
 @dataclass(frozen=True)
 class Verdict:

@@ -17,7 +17,9 @@ def path_of(step: int, rank: int = 0) -> str:
 
 def capped(batch: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """The worst examples that fit. If not even one does, its smaller arrays."""
-    arrays = {name: array for name, array in list(batch.items())[:_MOST_ARRAYS] if array.dtype.kind in "fiub" and len(array)}
+    arrays = {
+        name: array for name, array in list(batch.items())[:_MOST_ARRAYS] if array.dtype.kind in "fiub" and len(array)
+    }
     while arrays and not (rows := MOST_BYTES // max(sum(array[:1].nbytes for array in arrays.values()), 1)):
         del arrays[max(arrays, key=lambda name: arrays[name][:1].nbytes)]
     return {name: array[:rows].copy() for name, array in arrays.items()}

@@ -4,10 +4,10 @@ from bisect import bisect_left, insort
 from collections.abc import Callable, Iterable
 from itertools import pairwise
 
-from beholder_hooks.core.data.finding import Finding
+from beholder_hooks.core.data.finding import Finding, evidence_step
 from beholder_hooks.core.files.folder import Folder
 from beholder_hooks.core.files.formats import Pieces, StoreError
-from beholder_hooks.core.store import health_files
+from beholder_hooks.core.store import batch_files, health_files
 from beholder_hooks.core.store.health_files import Chunk, Span
 
 _MOST_KEYFRAMES = 2000  # in a take: more than a timeline has pixels
@@ -24,11 +24,19 @@ class TakeHistory:
         self.steps: list[int] = []
         self.keyframe_bytes: dict[int, int] = {}
         self.chunk_bytes: dict[Span, int] = {}
+        self.batch_bytes: dict[int, int] = {}
         self.live_bytes = 0
         self._findings: list[Finding] = []
 
     def pin(self, findings: Iterable[Finding]) -> None:
         self._findings = list(findings)
+        for step in self.batch_bytes.keys() - set(map(evidence_step, self._findings)):  # its finding was withdrawn
+            del self.batch_bytes[step]
+            self.folder.remove(batch_files.path_of(step))
+
+    def write_batch(self, step: int, data: Pieces) -> None:
+        self.folder.write(batch_files.path_of(step), data)
+        self.batch_bytes[step] = sum(map(len, data))
 
     def write_keyframe(self, step: int, data: Pieces) -> None:
         self.folder.write(f"frames/{step}.npz", data)
@@ -74,7 +82,7 @@ class TakeHistory:
     def discard_some(self) -> bool:
         """Drops the oldest keyframe, or else the oldest health, that no finding needs."""
         pinned = self._pinned(self.steps)
-        marks = [step for finding in self._findings for step in (finding.first_step, finding.last_step)]
+        marks = [step for finding in self._findings for step in (finding.first_step, evidence_step(finding))]
         steps = [step for step in self.steps if step not in pinned]
         spans = [span for span in self.chunk_bytes if not any(span[0] <= mark <= span[1] for mark in marks)]
         if steps:
@@ -85,7 +93,7 @@ class TakeHistory:
 
     def _pinned(self, steps: list[int]) -> set[int]:
         """Around each finding: the last good step, the first bad one, and the one at which it was found."""
-        places = [(bisect_left(steps, f.first_step), bisect_left(steps, f.last_step)) for f in self._findings]
+        places = [(bisect_left(steps, f.first_step), bisect_left(steps, evidence_step(f))) for f in self._findings]
         return {steps[at] for first, last in places for at in (first - 1, first, last) if 0 <= at < len(steps)}
 
     def _drop_keyframe(self, step: int) -> None:
@@ -112,7 +120,8 @@ class History:
 
     def trim(self) -> None:
         takes = self._takes
-        room = self.cap - self.other_bytes - _SMALL_FILES - sum(take.live_bytes + _TAKE_FILES for take in takes)
+        fixed = sum(take.live_bytes + sum(take.batch_bytes.values()) + _TAKE_FILES for take in takes)
+        room = self.cap - self.other_bytes - _SMALL_FILES - fixed
         while len(takes[-1].steps) > _MOST_KEYFRAMES and takes[-1].thin_keyframes():
             pass
         while True:

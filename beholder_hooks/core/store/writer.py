@@ -1,14 +1,16 @@
 """Writes one take: the output of one training process. Only the worker thread comes here."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+
+import numpy as np
 
 from beholder_hooks.core.data.finding import Finding
 from beholder_hooks.core.data.section import Section
 from beholder_hooks.core.files.folder import Folder
 from beholder_hooks.core.files.formats import StoreError
-from beholder_hooks.core.store import finding_files, frame_files, status
+from beholder_hooks.core.store import batch_files, finding_files, frame_files, status
 from beholder_hooks.core.store.health_files import COLUMNS, Chunk, Span
 from beholder_hooks.core.store.history import History
 from beholder_hooks.core.store.paths import LIVE, new_take_name, take_names
@@ -70,6 +72,10 @@ class TakeWriter:
         self._findings = findings
         self.folder.write(finding_files.PATH, finding_files.dump(findings))
         self._findings = None
+
+    def write_batch(self, step: int, batch: Mapping[str, np.ndarray]) -> None:
+        self._stored.write_batch(step, batch_files.dump(batch))
+        self._history.trim()
 
     def add_health(self, rows: Chunk) -> None:
         """`rows` are of one step."""

@@ -38,10 +38,18 @@ class _Followed:
 class BackwardPasses:
     """Hooks all the parameters that a capture wants while it is open, and the canary's at all times."""
 
-    def __init__(self, adapter: ModelAdapter, autograd: Autograd, guard: Guard, on_canary: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        adapter: ModelAdapter,
+        autograd: Autograd,
+        guard: Guard,
+        on_canary: Callable[[], None],
+        on_read: Callable[[Mapping[str, Snapshot]], None],
+    ) -> None:
         self.saw_canary = False  # since the last update
         self.leaves_leftovers = False  # at update(), some `.grad` is not what its optimizer applied
         self._adapter, self._autograd, self._guard, self._on_canary = adapter, autograd, guard, on_canary
+        self._on_read = on_read
         self._canary: Any = None
         self._unhook_canary: Callable[[], None] | None = None
         self._capture: Capture | None = None
@@ -122,6 +130,7 @@ class BackwardPasses:
                     )
             if needed:
                 self._scalers.add(self._adapter.scaler())
+                self._on_read(snapshots)
 
     def _is_needed(self, name: str, followed: _Followed) -> bool:
         return followed.passes >= self._first_needed.get(name, 1) and len(followed.readings) < _MOST_READINGS

@@ -9,6 +9,7 @@ HANDOVER_SECONDS = 4e-4  # of a frame, which no timer sees: the worker wakes, an
 # Shares of `overhead`. The rest is left for start-up, for the cheap canaries, for polling, and for the caches that
 # we disturb.
 KEYFRAME_SHARE, CENSUS_SHARE, CANARY_SHARE = 0.08, 0.17, 0.15
+WAIT_SHARE = 0.4  # on an accelerator alone, where most of the host's other costs are hidden behind the device's work
 
 
 class Purpose(Enum):
@@ -18,6 +19,7 @@ class Purpose(Enum):
     KEYFRAME = auto()
     CENSUS = auto()
     CANARY = auto()
+    WAIT = auto()
 
 
 class Account:
@@ -41,6 +43,7 @@ def accounts(overhead: float) -> dict[Purpose, Account]:
         Purpose.KEYFRAME: Account(KEYFRAME_SHARE * overhead),
         Purpose.CENSUS: Account(CENSUS_SHARE * overhead),
         Purpose.CANARY: Account(CANARY_SHARE * overhead, patience=1.0),
+        Purpose.WAIT: Account(WAIT_SHARE * overhead, patience=30.0),
     }
 
 

@@ -25,6 +25,7 @@ from beholder_hooks.core.measure.tensors import Tensor
 from beholder_hooks.core.training.catalog import Catalog
 from beholder_hooks.core.training.guard import Guard
 
+ARRIVING = "arriving gradient"  # at the model's output: it shows a NaN that a mask keeps from the earliest layer
 SURGE = 30  # a loss or gradient this many times its earlier level asks for a census
 _MOST_PENDING, _MOST_TRIPS, _MOST_LOSSES = 256, 64, 1000
 _LOSS_WAIT = 1.0  # seconds: a framework's thread reports the loss, and it may never do so
@@ -51,8 +52,9 @@ class _Canary:
         if array is None:
             return None
         if type(array) is not self.type:
-            shortcut = backends.shortcut_for(array, signed=self.source == LOSS)
-            self.gauge = shortcut or partial(backends.figure_of, signed=self.source == LOSS)
+            signed = self.source in (LOSS, ARRIVING)
+            shortcut = backends.shortcut_for(array, signed)
+            self.gauge = shortcut or partial(backends.figure_of, signed=signed)
             self.type, self.cheap = type(array), shortcut is not None
         return self.gauge(array)
 
@@ -62,9 +64,12 @@ class Canaries:
         self.fixed = False  # the first choice of tensor stays, so that all ranks watch the same one
         self.trips: list[Trip] = []
         self.surged = False
+        self.recovered: int | None = None  # see `Census.recovered`
         self.pending = False  # a device has yet to deliver a figure
         self._guard = guard
-        self._canaries = {source: _Canary(source) for source in (WEIGHTS, GRADIENTS, ARRAYS, LOSS)}  # as collected
+        self._canaries = {
+            source: _Canary(source) for source in (WEIGHTS, GRADIENTS, ARRIVING, ARRAYS, LOSS)
+        }  # as collected
 
     @property
     def weights_are_cheap(self) -> bool:
@@ -90,9 +95,13 @@ class Canaries:
         history.clear()
         return losses
 
-    def pop_trips(self) -> tuple[Trip, ...]:
-        trips, self.trips = tuple(self.trips), []
-        return trips
+    def pop_news(self, census: Census) -> Census:
+        """The census, with what the canaries have seen since the last one."""
+        gradient = self._canaries[GRADIENTS]
+        checked = gradient.step == census.step and isfinite(gradient.value)
+        census = replace(census, trips=tuple(self.trips), recovered=self.recovered, gradients_checked=checked)
+        self.trips, self.recovered = [], None
+        return census
 
     def choose(self, census: Census, catalog: Catalog) -> None:
         """The smallest tensor of the earliest layer that learns and has a small one."""
@@ -129,7 +138,7 @@ class Canaries:
             if figure is not None:
                 canary.pending.append((step, figure))  # type: ignore[arg-type]
                 self.pending = True
-        elif -canary.bound <= figure <= canary.bound:
+        elif -canary.bound <= figure <= canary.bound and -inf < canary.value < inf:
             canary.step, canary.value = step, figure
             canary.history.append(figure)
         else:
@@ -137,12 +146,12 @@ class Canaries:
 
     def correct(self, forecast: int, step: int) -> None:
         """The gradients were checked while the step ran, before its number was known."""
-        canary = self._canaries[GRADIENTS]
-        if canary.step == forecast:
-            canary.step = step
         self.trips = [replace(t, step=step) if (t.source, t.step) == (GRADIENTS, forecast) else t for t in self.trips]
-        for at, (checked, figure) in enumerate(list(canary.pending)):
-            canary.pending[at] = step if checked == forecast else checked, figure
+        for canary in (self._canaries[GRADIENTS], self._canaries[ARRIVING]):
+            if canary.step == forecast:
+                canary.step = step
+            for at, (checked, figure) in enumerate(list(canary.pending)):
+                canary.pending[at] = step if checked == forecast else checked, figure
 
     def collect(self, wait: bool = False) -> None:
         """Notes the figures that have arrived, or with `wait` all of them. One that is late stays in line."""
@@ -177,7 +186,11 @@ class Canaries:
     def _note(self, canary: _Canary, step: int, value: float) -> None:
         if not -inf < value < inf:
             if isfinite(canary.value) and len(self.trips) < _MOST_TRIPS:
-                self.trips.append(Trip(canary.source, self._last_clean(canary), step))
+                source = GRADIENTS if canary.source == ARRIVING else canary.source
+                self.trips.append(Trip(source, self._last_clean(canary), step))
+        elif not isfinite(canary.value):
+            self.surged = True  # a census will tell whether training has recovered
+            self.recovered = canary.step if self.recovered is None else max(self.recovered, canary.step or 0)
         elif abs(value) > canary.bound:
             self.surged |= canary.bound > 0
             canary.bound = min(SURGE * abs(value), _LARGEST)

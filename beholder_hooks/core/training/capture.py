@@ -12,6 +12,7 @@ import numpy as np
 from beholder_hooks.core.data import sampling, variance
 from beholder_hooks.core.data.census import Measure
 from beholder_hooks.core.data.demand import Demand
+from beholder_hooks.core.data.incident import Incident
 from beholder_hooks.core.data.options import Options
 from beholder_hooks.core.data.sampling import Limit, Region
 from beholder_hooks.core.data.section import Section
@@ -58,6 +59,7 @@ class Capture:
         self.stopwatch = stopwatch
         self.snapshots: dict[str, Snapshot] = {}
         self.unread: set[str] = set()  # tensors at which we failed
+        self.incident: Incident | None = None  # if the step was run again
         self.saw_backward = False  # its gradients are as a backward pass left them
         self.recordable: set[str] = set()  # the tensors of the recorded source
         self._options, self._guard = options, guard

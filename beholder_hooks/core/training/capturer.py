@@ -1,16 +1,19 @@
 """Carries a capture through the moments of its step."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from math import inf
+from typing import Any
 
 from beholder_hooks.core.data.finding import NON_FINITE, Finding
+from beholder_hooks.core.data.incident import Incident
 from beholder_hooks.core.data.options import Options
-from beholder_hooks.core.data.sources import ACTIVATIONS, ARRAYS, FRAME, GRADIENTS, SOURCES, WEIGHTS
+from beholder_hooks.core.data.sources import ACTIVATIONS, ARRAYS, FRAME, GRADIENTS, LOSS, SOURCES, WEIGHTS, source_of
 from beholder_hooks.core.measure.tensors import Tensor
 from beholder_hooks.core.training import last_step
 from beholder_hooks.core.training.backward import BackwardPasses
-from beholder_hooks.core.training.capture import Capture
+from beholder_hooks.core.training.capture import Capture, Snapshot
 from beholder_hooks.core.training.catalog import Catalog
 from beholder_hooks.core.training.guard import Guard
 from beholder_hooks.core.training.plan import Due, Moment, Plan, decide
@@ -56,8 +59,16 @@ class Capturer:
                     capture.add(GRADIENTS, tensors, note=note)
                 capture.saw_backward = not note
                 capture.stopwatch.total += seconds
+                self.before_optimizer(take, capture.snapshots)
 
-    def after(self, take: TakeState, step: int) -> list[Finding]:
+    def before_optimizer(self, take: TakeState, snapshots: Mapping[str, Snapshot]) -> None:
+        """With this step's gradients. If they are bad, this is the last moment at which the weights are not."""
+        measures = (each.measure for name, each in snapshots.items() if source_of(name) == GRADIENTS)
+        bad = take.alarm or any(each and each.health.non_finite for each in measures)
+        if bad and self.current is not None and not self._catalog.adapter.scaled():
+            self._investigate(take, self.current, None, weights_intact=True)
+
+    def after(self, take: TakeState, step: int, loss: Any) -> list[Finding]:
         """Returns the new findings."""
         try:
             self._catalog.adapter.disarm()
@@ -68,6 +79,9 @@ class Capturer:
             if plan.census and take.canaries.pending:  # a census waits for the device anyway
                 capture.stopwatch.wait(partial(take.canaries.collect, wait=True))
                 self._follow(take, self._decide(take, Moment.AFTER, step, self._now()), step)
+            if take.alarm and any(trip.source in (LOSS, GRADIENTS) for trip in take.canaries.trips):
+                # A loss scaler has skipped this step.
+                self._investigate(take, capture, loss, weights_intact=self._catalog.adapter.scaled())
         finally:
             self.current = None
         self._schedule.record(capture.plan, self._now(), take.updates)
@@ -121,6 +135,23 @@ class Capturer:
                     adapter.arm(CaptureTap(capture, self._options, self._guard))
                 if self._backward and plan.wants(GRADIENTS):
                     self._backward.follow(capture, self._catalog.tensors(GRADIENTS))
+
+    def _investigate(self, take: TakeState, capture: Capture, loss: Any, weights_intact: bool) -> None:
+        adapter = self._catalog.adapter
+        if adapter.investigator is None or capture.incident is not None or not take.may_replay(capture.step):
+            return
+        with self._guard("run the step again"):
+            adapter.disarm()
+            capture.incident, before = Incident(obstacle="running the step again failed"), dict(capture.snapshots)
+            alarmed = Due(self._schedule.demand, alarm=True)
+            capture.plan = decide(alarmed, Moment.DURING, self._options, frozenset(), capture.plan)
+            tap = CaptureTap(capture, self._options, self._guard)
+            try:
+                incident = adapter.investigator.investigate(tap, loss, weights_intact)
+                capture.incident = incident if self._options.keep_inputs else replace(incident, batch={})
+            finally:
+                if capture.incident.stage is None:  # then its activations may not be those of the real step
+                    capture.snapshots = before
 
     def _conclude(self, take: TakeState, capture: Capture) -> list[Finding]:
         catalog, backward = self._catalog, self._backward

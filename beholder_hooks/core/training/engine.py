@@ -6,7 +6,7 @@ point calls them if its model has sources that exist only then. `step()` comes l
 
 import os
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -22,9 +22,11 @@ from beholder_hooks.core.training import clock as clocks
 from beholder_hooks.core.training import ranks
 from beholder_hooks.core.training.backward import BackwardPasses
 from beholder_hooks.core.training.budget import Purpose
-from beholder_hooks.core.training.capture import Capture
+from beholder_hooks.core.training.canaries import ARRIVING
+from beholder_hooks.core.training.capture import Capture, Snapshot
 from beholder_hooks.core.training.capturer import Capturer
 from beholder_hooks.core.training.catalog import NOTHING, Catalog, Given
+from beholder_hooks.core.training.device_wait import DeviceWait
 from beholder_hooks.core.training.guard import Guard, log
 from beholder_hooks.core.training.messages import Close, Done, Reply
 from beholder_hooks.core.training.rank_reporter import RankReporter
@@ -40,7 +42,7 @@ _engines: "weakref.WeakSet[Engine]" = weakref.WeakSet()
 def _disown_engines() -> None:
     for engine in _engines:
         engine.closed = True
-        engine._capturer.abandon()
+        engine._unhook()
 
 
 if hasattr(os, "register_at_fork"):
@@ -72,8 +74,15 @@ class Engine:
         self._rank = ranks.Rank()
         self._in_lockstep = False  # the other ranks must stop at the very step at which this one does
         autograd = adapter.autograd
-        self._backward = BackwardPasses(adapter, autograd, self.guard, self._on_canary) if autograd else None
+        self._backward = (
+            BackwardPasses(adapter, autograd, self.guard, self._on_canary, self._on_gradients) if autograd else None
+        )
         self._capturer = Capturer(self._catalog, self._schedule, self._backward, options, self._now, self.guard)
+        self._investigator = adapter.investigator if self._checks else None
+        self._device_wait = DeviceWait(self._schedule.accounts[Purpose.WAIT], self._now)
+        if self._investigator:
+            with self.guard("keep the inputs"):
+                self._investigator.start(self._device_wait.model_called)
         _engines.add(self)
 
     @property
@@ -106,7 +115,7 @@ class Engine:
             return
         step, canaries = self._steps.forecast(step), self._take.canaries
         if (canary := canaries.tensor(GRADIENTS)) and not self.adapter.scaled() and belongs(canary):
-            canaries.check(GRADIENTS, step)
+            self._check_gradients(step)
         if self._capturer.current is not None or canaries.trips:
             self._capturer.during(self._take, step, belongs, note, extra_seconds)
 
@@ -136,10 +145,13 @@ class Engine:
                 or self._schedule.is_due(self._now(), take.updates, step, take.last_step)
             ):
                 with self.guard("capture a step"):
-                    self._announce(self._capturer.after(take, step))
+                    self._announce(self._capturer.after(take, step, loss))
                     self._schedule.request(census=take.wants_another_look())
         finally:
             take.updates, take.last_step = take.updates + 1, step
+            if self._investigator:
+                self._investigator.forget()
+                self._device_wait.step_ended()
         if self.guard.errors is not take.notes.errors:
             take.send_notes()
 
@@ -149,7 +161,7 @@ class Engine:
         self.closed, take = True, self._take
         try:
             with self.guard("capture a step"):
-                self._capturer.abandon()
+                self._unhook()
                 if take.last_step is not None and not self._rank.number:
                     self._announce(self._capturer.at_close(take, take.last_step))
         finally:
@@ -159,6 +171,11 @@ class Engine:
                 with self.guard("finish"):
                     take.send_notes()
                     self._answer(self._sink.close(Close(take.number, take.last_step)))
+
+    def _unhook(self) -> None:
+        self._capturer.abandon()
+        if self._investigator:
+            self._investigator.stop()
 
     # Takes, and the sink's answers
 
@@ -234,12 +251,28 @@ class Engine:
         unrationed = self._take.updates < UNRATIONED_UPDATES or self._in_lockstep
         return unrationed or now >= self._schedule.accounts[Purpose.CANARY].solvent_at
 
+    def _check_gradients(self, step: int) -> None:
+        """Before the optimizer applies them."""
+        canaries = self._take.canaries
+        canaries.check(GRADIENTS, step)
+        if self._investigator:
+            try:
+                canaries.check(ARRIVING, step, self._investigator.signal())
+                if canaries.pending:
+                    self._device_wait.if_affordable(partial(canaries.collect, wait=True))
+            except Exception as error:
+                self.guard.fail("check the", GRADIENTS, error)
+
+    def _on_gradients(self, snapshots: Mapping[str, Snapshot]) -> None:
+        """At the end of a backward pass that a capture has read."""
+        self._capturer.before_optimizer(self._take, snapshots)
+
     def _on_canary(self) -> None:
         """In a backward pass that has reached the gradient canary."""
         canaries, backward = self._take.canaries, self._backward
         if backward and not self.adapter.scaled():
             trips, step = len(canaries.trips), self._steps.forecast()
-            canaries.check(GRADIENTS, step)
+            self._check_gradients(step)
             if len(canaries.trips) > trips and self._take.alarm:
                 backward.stop()  # later passes would only spread it
                 backward.at_end_of_pass(partial(self._capturer.during, self._take, step))

@@ -39,6 +39,8 @@ class OpenTake(Message):
 @dataclass(frozen=True)
 class Findings(Message):
     findings: tuple[Finding, ...]  # all that stand
+    step: int
+    batch: Mapping[str, np.ndarray]  # the examples behind the one that was found at that step, if any
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from beholder_hooks.core.data.problem import WRITING, Problem
 from beholder_hooks.core.files.folder import Folder
 from beholder_hooks.core.files.formats import StoreError
 from beholder_hooks.core.measure.backends import Transfer
-from beholder_hooks.core.store import finding_files
+from beholder_hooks.core.store import batch_files, finding_files
 from beholder_hooks.core.store.paths import take_names
 from beholder_hooks.core.store.take import Take
 from beholder_hooks.core.training.messages import Close, Findings, Message, Reply
@@ -29,7 +29,7 @@ class RankReporter:
 
     def send(self, message: Message, transfers: Sequence[Transfer] = ()) -> None:
         if isinstance(message, Findings) and (own := list(filter(self.speaks_of, message.findings))[:1]):
-            self._thread = threading.Thread(target=self._report, args=(own,), name="beholder", daemon=True)
+            self._thread = threading.Thread(target=self._report, args=(own, message), name="beholder", daemon=True)
             self._thread.start()
 
     def exchange(self, take: int, step: int) -> Sequence[Reply]:
@@ -43,11 +43,14 @@ class RankReporter:
             self._thread.join(_ATTEMPTS * _PAUSE + 1)
         return self.exchange(message.take, message.last_step)
 
-    def _report(self, own: list[Finding]) -> None:
+    def _report(self, own: list[Finding], message: Findings) -> None:
         try:
             for _ in range(_ATTEMPTS):
                 threading.Event().wait(_PAUSE)  # rank 0 may be a moment behind in opening its take
                 if take := self._take_of_this_job():
+                    if message.batch:
+                        path = batch_files.path_of(message.step, self._rank.number)
+                        take.folder.write(path, batch_files.dump(message.batch))
                     return take.folder.write(f"ranks/{self._rank.number}.json", finding_files.dump(own))
         except Exception as error:
             self._problems.append(Problem.of(WRITING, "", error))

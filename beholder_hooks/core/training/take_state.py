@@ -1,14 +1,13 @@
 """All that the training thread knows about one take, and how a finished capture becomes findings and messages."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from beholder_hooks.core.data.census import Census
-from beholder_hooks.core.data.finding import Finding
+from beholder_hooks.core.data.finding import NON_FINITE, Finding, evidence_step
 from beholder_hooks.core.data.section import Section
 from beholder_hooks.core.data.sources import GRADIENTS, SOURCES, WEIGHTS, source_of
 from beholder_hooks.core.diagnosis.doctor import Doctor
+from beholder_hooks.core.store import batch_files
 from beholder_hooks.core.store.health_files import Chunk
 from beholder_hooks.core.store.histograms import Update
 from beholder_hooks.core.training.canaries import Canaries
@@ -32,6 +31,7 @@ from beholder_hooks.core.training.schedule import Schedule
 from beholder_hooks.core.training.sink import Sink
 
 _MOST_ALARMS, _MOST_LOOKS = 16, 12  # censuses ahead of the budget; a run that is always ill must not crawl
+_UPDATES_FOR_AN_ALARM = 500  # earn one more
 
 
 class TakeState:
@@ -59,7 +59,14 @@ class TakeState:
     @property
     def alarm(self) -> bool:
         """Whether a canary has tripped, so that this step needs a census."""
-        return bool(self.canaries.trips) and self._alarms > 0
+        trips = self.canaries.trips
+        # Bad weights are the end of a run, however many false alarms it has had.
+        return bool(trips) and (self._has_alarms() or (self._alarms > -_MOST_ALARMS and trips[-1].source == WEIGHTS))
+
+    def may_replay(self, step: int) -> bool:
+        """Only the step in which an outbreak begins shows its cause."""
+        known = self._doctor.is_present(NON_FINITE) and self.canaries.recovered is None
+        return not known and self._has_alarms() and all(trip.step == step for trip in self.canaries.trips)
 
     def open(self, sink: Sink, rank: Rank, first_step: int, previous_step: int) -> None:
         """At its first update."""
@@ -98,6 +105,9 @@ class TakeState:
             self.notes = notes
             self._sink.send(notes)
 
+    def _has_alarms(self) -> bool:
+        return self._alarms + self.updates // _UPDATES_FOR_AN_ALARM > 0
+
     def _census(self, capture: Capture) -> Census:
         adapter = self._catalog.adapter
         return Census(
@@ -105,6 +115,7 @@ class TakeState:
             self.updates,
             capture.measures(),
             self.canaries.loss_at(capture.step),
+            incident=capture.incident,
             unread=frozenset(capture.unread),
             probed=adapter.probed,
             scaled=adapter.scaled(),
@@ -114,11 +125,12 @@ class TakeState:
     def _diagnose(self, census: Census) -> list[Finding]:
         self._alarms -= self.alarm
         self.canaries.choose(census, self._catalog)
-        new = self._doctor.observe(replace(census, trips=self.canaries.pop_trips()))
-        new = list(filter(self._sink.speaks_of, new))
+        new = list(filter(self._sink.speaks_of, self._doctor.observe(self.canaries.pop_news(census))))
         if (findings := self._doctor.findings) != self._findings:
-            self._findings = findings
-            self._sink.send(Findings(self.number, findings))
+            self._findings, batch = findings, {}
+            if census.incident and any(each.examples and evidence_step(each) == census.step for each in new):
+                batch = batch_files.capped(census.incident.batch)
+            self._sink.send(Findings(self.number, findings, census.step, batch))
         return new
 
     def _store_health(self, census: Census, charged: bool) -> None:

@@ -99,6 +99,8 @@ class Worker:
                 self._open(message)
             case Findings():
                 self._writers[message.take].write_findings(message.findings)
+                if message.batch:
+                    self._writers[message.take].write_batch(message.step, message.batch)
             case Notes():
                 if message.sources != self._notes.sources:
                     self._poll_at = 0.0  # a recording may be waiting for a source
