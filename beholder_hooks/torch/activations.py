@@ -29,7 +29,7 @@ class Activations:
     def __init__(self, root: Any) -> None:
         self._root = root
         self._compiled = self._scripted = False
-        self._pass: _Pass | None = None
+        self._pass: ForwardPass | None = None
         self._observer: Observer | None = None
 
     def arm(self, tap: Tap) -> None:
@@ -39,7 +39,7 @@ class Activations:
         self._compiled |= any(_is_compiled(place.module) for place in modules)
         if _is_compiled(self._root) or isinstance(self._root, torch.jit.ScriptModule):
             return
-        self._pass = _Pass({id(place.module): place.name or "output" for place in modules}, tap)
+        self._pass = ForwardPass({id(place.module): place.name or "output" for place in modules}, tap)
         self._observer = Observer(self._pass.see)
 
     def disarm(self) -> None:
@@ -70,7 +70,7 @@ def _is_compiled(module: Any) -> bool:
     return hasattr(module, "_orig_mod") or getattr(module, "_compiled_call_impl", None) is not None
 
 
-class _Pass:
+class ForwardPass:
     def __init__(self, names: dict[int, str], tap: Tap) -> None:
         self._names, self._tap = names, tap
         self._calls: Counter[str] = Counter()
@@ -91,22 +91,27 @@ class _Pass:
         if self._calls[name] == 1:
             if not learning:
                 self._provisional.add(name)
-            # Outside any dispatch mode: selective checkpointing replays the operations that it has counted.
-            with self._tap.taking(name), torch.no_grad(), torch._C._DisableTorchDispatch():
-                self._take(name, module, inputs, output)
+            self.take(name, module, inputs, output)
+
+    def take(self, name: str, module: Any, inputs: Any, output: Any, named: bool = False) -> None:
+        """If `named`, there is a section of this very name, whatever the output is like."""
+        # Outside any dispatch mode: selective checkpointing replays the operations that it has counted.
+        with self._tap.taking(name), torch.no_grad(), torch._C._DisableTorchDispatch():
+            self._take(name, module, inputs, output, named)
 
     def finish(self) -> None:
         for name, calls in self._calls.items():
             if calls > 1:
                 self._tap.amend(name, note=f"the first of {calls} calls")
 
-    def _take(self, name: str, module: Any, inputs: Any, output: Any) -> None:
-        if self._last and module._modules and self._last[1]() is output:
+    def _take(self, name: str, module: Any, inputs: Any, output: Any, named: bool) -> None:
+        if not named and self._last and module._modules and self._last[1]() is output:
             return  # a container that passes on its last layer's output
         role = next((role for kinds, role in _ROLES if isinstance(module, kinds)), "")
         if role == "weighted" and inputs:
             self._notice_squashing(inputs[0])
-        for suffix, tensor in parts(output, _is_dense):
+        for at, (suffix, tensor) in enumerate(parts(output, _is_dense)):
+            suffix = "" if named and not at else suffix
             shape = tuple(tensor.shape)
             axes = self._axes(module, shape)
             self._tap.take(Tensor(name + suffix, holding(tensor), axes, role=role), len(self._names))

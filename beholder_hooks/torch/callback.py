@@ -51,13 +51,15 @@ class BeholderCallback(*_callback_classes()):  # type: ignore[misc]
             model.deepspeed.settle(trainer.strategy.model)
             self._holder.start(self._logdir or _logger_directory(trainer), model, trainer.global_rank)
 
-    # These three run at every step, with cold caches. There `try` is free, and `with guard(...)` is four calls.
+    # These four run at every step, with cold caches. There `try` is free, and `with guard(...)` is four calls.
 
     def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int) -> None:
         engine = self._holder.engine
         if engine is None or not isinstance(engine.adapter, TorchModel):
             return
         try:
+            if recorder := engine.adapter.investigator.recorder:
+                recorder.batch = batch
             deepspeed = engine.adapter.deepspeed.find()
             # DeepSpeed counts batches across epochs, where Lightning starts again, so their steps may drift apart.
             if deepspeed is not None and deepspeed.engine.is_gradient_accumulation_boundary():
@@ -65,6 +67,14 @@ class BeholderCallback(*_callback_classes()):  # type: ignore[misc]
                 deepspeed.when_complete(partial(_hand_over, engine, _step(trainer)))
             elif not _accumulates(trainer):
                 engine.begin(_step(trainer))
+        except Exception as error:
+            self._holder.guard.fail("follow the Trainer", "", error)
+
+    def on_before_backward(self, trainer: Any, pl_module: Any, loss: Any) -> None:
+        engine = self._holder.engine
+        try:
+            if engine and isinstance(engine.adapter, TorchModel) and engine.adapter.investigator.recorder:
+                engine.adapter.investigator.recorder.note_loss(loss)
         except Exception as error:
             self._holder.guard.fail("follow the Trainer", "", error)
 

@@ -3,7 +3,7 @@
 import sys
 import weakref
 from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import wraps
 from typing import Any, TypeVar
 
@@ -27,6 +27,11 @@ def never_compiled(function: _Function) -> _Function:
     return function
 
 
+def eagerly() -> AbstractContextManager[Any]:
+    """Within it, compiled functions run as they were written."""
+    return nullcontext() if _converter() is None else torch.compiler.set_stance("force_eager")
+
+
 def minds_global_hooks() -> bool:
     """Whether there is compiled code that checks the global forward hooks, and is compiled again if they differ."""
     compiled = getattr(_converter(), "input_codes", None)
@@ -44,7 +49,7 @@ def minds_global_hooks() -> bool:
 def _checks_hooks(guards: Any) -> bool:
     for child in guards.get_child_managers():
         source = child.get_source()
-        if "_global_forward_hooks" in source:
+        if "_global_forward_hooks" in source or "_global_forward_pre_hooks" in source:
             return True
         if (source == "G" or "torch_dot_nn_dot_modules_dot_module" in source) and _checks_hooks(child):
             return True

@@ -1,4 +1,4 @@
-"""A forward hook on every module, of which no compiled, traced or exported program holds a trace.
+"""Hooks on every module, of which no compiled, traced or exported program holds a trace.
 
 Hooks on the modules themselves would be copied by `deepcopy` and `torch.save`, would be compiled by `jit.script`, and
 would switch off the fast path of `TransformerEncoderLayer`, changing its results.
@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from torch.nn.modules.module import _global_forward_hooks, register_module_forward_hook
+from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
+from torch.utils.hooks import RemovableHandle
 
 from beholder_hooks.torch import dynamo
 from beholder_hooks.torch.tracing import is_tracing
@@ -19,73 +20,93 @@ _WARNING = re.escape("Using `torch.compile(module)` when there are global hooks"
 
 
 class Observer:
-    """Has `see(module, inputs, output)` called after each module that runs eagerly, until `leave()`."""
+    """Has `see(module, inputs, output)` called after each module that runs eagerly, until `leave()`.
 
-    def __init__(self, see: Callable[[Any, Any, Any], None]) -> None:
+    With `before`, it is `see(module, inputs)`, before the module runs.
+    """
+
+    def __init__(self, see: Callable[..., None], before: bool = False) -> None:
         self.see = see
+        self.paused = False
         self.gave_way = dynamo.minds_global_hooks()  # to torch.compile
+        self._hook = _HOOKS.before if before else _HOOKS.after
         if not self.gave_way:
-            _HOOK.add(self)
+            _HOOKS.add(self._hook, self)
+
+    def pause(self, paused: bool) -> None:
+        """While all observers are, there is no hook, and modules run at full speed."""
+        self.paused = paused
+        self._hook.refresh()
 
     def leave(self) -> None:
-        _HOOK.discard(self)
+        _HOOKS.discard(self._hook, self)
 
 
 class _Hook:
-    """It exists only while it has observers."""
+    """One entry in one of torch's tables. It exists only while it has observers."""
 
+    def __init__(self, table: Any) -> None:
+        self.observers: tuple[Observer, ...] = ()
+        self.table, self.key = table, RemovableHandle(table).id
+        self._function = self._on_forward
+
+    def refresh(self) -> None:
+        for observer in self.observers:
+            if not observer.paused:
+                self.table[self.key] = self._function
+                return
+        self.table.pop(self.key, None)
+
+    @dynamo.never_compiled
+    def _on_forward(self, *arguments: Any) -> None:
+        if not is_tracing():
+            for observer in self.observers:
+                if not observer.paused:
+                    observer.see(*arguments)
+
+
+class _Hooks:
     def __init__(self) -> None:
-        self._observers: tuple[Observer, ...] = ()
-        self._handle: Any = None
+        self.before, self.after = _Hook(_global_forward_pre_hooks), _Hook(_global_forward_hooks)
         self._watch: dynamo.Watch | None = None
 
-    def add(self, observer: Observer) -> None:
-        self._observers += (observer,)
+    def add(self, hook: _Hook, observer: Observer) -> None:
+        hook.observers += (observer,)
         if not any(getattr(entry[1], "pattern", None) == _WARNING for entry in warnings.filters):
             warnings.filterwarnings("ignore", _WARNING)
         if self._watch is None:
             self._watch = dynamo.Watch(before_compiling=self._give_way, around_export=self._hidden)
-        if self._handle is None:
-            self._handle = register_module_forward_hook(self._on_forward)
+        hook.refresh()
 
-    def discard(self, observer: Observer) -> None:
-        self._observers = tuple(each for each in self._observers if each is not observer)
-        if not self._observers:
-            self._detach()
+    def discard(self, hook: _Hook, observer: Observer) -> None:
+        hook.observers = tuple(each for each in hook.observers if each is not observer)
+        hook.refresh()
+        if not self.before.observers and not self.after.observers:
             watch, self._watch = self._watch, None
             if watch is not None:
                 watch.close()
 
     def _give_way(self) -> None:
-        """Code that is compiled while a hook exists is compiled again when it goes, so ours goes first."""
-        for observer in self._observers:
-            observer.gave_way = True
-        self._observers = ()
-        self._detach()
+        """Code that is compiled while a hook exists is compiled again when it goes, so ours go first."""
+        for hook in (self.before, self.after):
+            for observer in hook.observers:
+                observer.gave_way = True
+            hook.observers = ()
+            hook.refresh()
 
     @contextmanager
     def _hidden(self) -> Iterator[None]:
-        """The hook comes back under its old key and in its old place, on which the export may have put a guard."""
-        handle, before = self._handle, _global_forward_hooks.copy()
-        if handle is not None:
-            handle.remove()
+        """A hook comes back under its old key and in its old place, on which the export may have put a guard."""
+        tables = {hook: hook.table.copy() for hook in (self.before, self.after) if hook.key in hook.table}
+        for hook in tables:
+            del hook.table[hook.key]
         try:
             yield
         finally:
-            if handle is not None and handle is self._handle:
-                _global_forward_hooks.clear()
-                _global_forward_hooks.update(before)
-
-    @dynamo.never_compiled
-    def _on_forward(self, module: Any, inputs: Any, output: Any) -> None:
-        if not is_tracing():
-            for observer in self._observers:
-                observer.see(module, inputs, output)
-
-    def _detach(self) -> None:
-        handle, self._handle = self._handle, None
-        if handle is not None:
-            handle.remove()
+            for hook, before in tables.items():
+                if hook.observers:
+                    hook.table.clear()
+                    hook.table.update(before)
 
 
-_HOOK = _Hook()
+_HOOKS = _Hooks()

@@ -15,6 +15,7 @@ from beholder_hooks.core.measure.tensors import Tensor
 from beholder_hooks.torch import deepspeed_engine
 from beholder_hooks.torch.activations import Activations
 from beholder_hooks.torch.deepspeed_lookup import DeepSpeedAutograd, Lookup
+from beholder_hooks.torch.replay.investigator import TorchInvestigator
 from beholder_hooks.torch.scaling import Scaling
 from beholder_hooks.torch.tracing import is_capturing
 from beholder_hooks.torch.tree import joined, places
@@ -34,6 +35,7 @@ class TorchModel(ModelAdapter):
         self.scaling = scaling
         self._activations = Activations(root)
         self.deepspeed = Lookup(root)
+        self.investigator: TorchInvestigator = TorchInvestigator({"": root}, self.deepspeed.find)
         if self.autograd is not None:
             self.autograd = DeepSpeedAutograd(self.deepspeed)
 

@@ -37,5 +37,12 @@ def places(root: Any) -> Iterator[Place]:
     return walk(Place("", (), root, root))
 
 
+def unwrapped(module: Any) -> Any:
+    """The model inside DDP, DataParallel and `torch.compile`."""
+    while (key := _WRAPPED.get(type(module).__name__)) is not None:
+        module = module._modules[key]
+    return module
+
+
 def joined(name: str, key: str) -> str:
     return f"{name}.{key}" if name else key

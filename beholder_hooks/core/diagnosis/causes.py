@@ -8,7 +8,7 @@ from beholder_hooks.core.diagnosis import wording
 _REASONS = {
     Reason.MASKED_ROW: (
         "every score in a row was -inf",
-        "That row is wholly masked, as when an example is all padding. Leave one position unmasked, or drop the example.",
+        "The whole row is masked, as when an example is all padding. Leave one position unmasked, or drop the example.",
     ),
     Reason.MASK_TIMES_ZERO: (
         "a mask's infinity met a zero or another infinity",
@@ -69,7 +69,7 @@ _REASONS = {
     ),
 }
 _ADVICE = {
-    Stage.INPUT: "The model is not at fault. Look for missing values in the data, and for a division in its preparation.",
+    Stage.INPUT: "The model is not at fault. Look for missing values in the data, or a division in its preparation.",
     Stage.TARGET: "The model's output was finite. Look for missing or out-of-range values in the targets.",
     Stage.WEIGHT: "Look at what wrote to it: its initialisation, a checkpoint, or code that changes weights in place.",
     Stage.FORWARD: "Look at the values that go into it.",
@@ -97,7 +97,7 @@ def origin(incident: Incident, when: str) -> str:
         by = f", probably by {suspects}" if suspects else ""
         return f"{value} {when} was{probably} made in the loss function{by}{examples}{why}"
     gradient = "the gradient of " * (incident.stage is Stage.BACKWARD)
-    return f"{value} {when} was made by {gradient}`{incident.operation}`{_place(incident)}{examples}{why}"
+    return f"{value} {when} was{probably} made by {gradient}`{incident.operation}`{_place(incident)}{examples}{why}"
 
 
 def advice(incident: Incident) -> str:

@@ -80,7 +80,7 @@ class Capturer:
                 capture.stopwatch.wait(partial(take.canaries.collect, wait=True))
                 self._follow(take, self._decide(take, Moment.AFTER, step, self._now()), step)
             if take.alarm and any(trip.source in (LOSS, GRADIENTS) for trip in take.canaries.trips):
-                # A loss scaler has skipped this step.
+                # A loss scaler skips a bad step, so it leaves the weights intact.
                 self._investigate(take, capture, loss, weights_intact=self._catalog.adapter.scaled())
         finally:
             self.current = None

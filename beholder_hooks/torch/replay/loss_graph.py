@@ -1,0 +1,68 @@
+"""What can be told about a loss function that cannot be run again: its autograd graph still names its operations."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from beholder_hooks.core.data.incident import NAN, Incident, Reason, Stage
+from beholder_hooks.core.data.sources import LOSS
+from beholder_hooks.torch.replay import reasons, values
+from beholder_hooks.torch.replay.calls import Call
+
+_SINGULAR = {"sqrt", "rsqrt", "log", "log2", "log10", "log1p", "xlogy", "logit", "exp", "reciprocal", "std", "var"}
+_SINGULAR |= {"acos", "asin", "atanh", "acosh", "atan2"}
+_MOST_NODES = 2000
+
+
+def root_of(loss: Any) -> Any:
+    """The loss's node, or else that at which the running backward pass began."""
+    if (node := getattr(loss, "grad_fn", None)) is not None:
+        return node
+    with suppress(RuntimeError, IndexError), torch.autograd.set_multithreading_enabled(False):
+        return torch._C._current_graph_task_execution_order()[0]
+    return None
+
+
+def blame(root: Any, calls: Sequence[Call], call: Call, batch_size: int | None, loss: Any) -> Incident:
+    """The model's output was finite in `call`, and the loss or the gradient that came back from it was not."""
+    nodes = [(reasons.of_node(node), node) for node in _outside(root, calls)]
+    names, arrived = [name for name, _ in nodes], list(call.arrived.values())
+    bad = next((each for each in arrived if values.bad_value(each)), None)
+    rows = None if bad is None else values.bad_rows(bad, batch_size)
+    value = values.bad_value(loss) or ("" if bad is None else values.bad_value(bad)) or NAN
+    incident = Incident(Stage.LOSS, tensor=LOSS, value=value, examples=values.worst(rows))
+    if arrived and not any(each.any() for each in arrived):  # the loss took no notice of the output
+        if "nll_loss" in names:
+            return replace(incident, operation="nll_loss", suspects=("nll_loss",), reason=Reason.LABELS_IGNORED)
+        if empty := next((name for name in names if name == "mean" or name.endswith("_loss")), None):
+            return replace(incident, operation=empty, suspects=(empty,), reason=Reason.TOO_FEW_VALUES)
+    suspects = tuple(dict.fromkeys(name for name, node in reversed(nodes) if _is_singular(name, node)))
+    if not suspects and rows is None and "div" in names:  # by a count, say
+        suspects = ("div",)
+    if not suspects and rows is not None and nodes and (loss is None or values.bad_value(loss)):
+        return replace(incident, stage=Stage.TARGET, certain=False)
+    return replace(incident, operation=suspects[0] if len(suspects) == 1 else "", suspects=suspects)
+
+
+def _outside(root: Any, calls: Sequence[Call]) -> Iterator[Any]:
+    """From the loss back to the model's outputs."""
+    inside = [range(call.first_node, call.last_node) for call in calls if not call.is_loss]
+    waiting, seen = [root] if root is not None else [], set()
+    while waiting and len(seen) < _MOST_NODES:
+        node = waiting.pop(0)
+        if node not in seen and not any(node._sequence_nr() in numbers for numbers in inside):
+            seen.add(node)
+            waiting += [each for each, _ in node.next_functions if each is not None]
+            yield node
+
+
+def _is_singular(name: str, node: Any) -> bool:
+    if name == "div":  # by something that was computed
+        return len(node.next_functions) > 1 and node.next_functions[1][0] is not None
+    if name == "pow":
+        exponent = node._saved_exponent if node.name() == "PowBackward0" else 0.5
+        return exponent < 1 or exponent % 1 != 0
+    return name in _SINGULAR

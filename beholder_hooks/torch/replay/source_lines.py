@@ -1,0 +1,40 @@
+"""Which line of whose code is running."""
+
+import sysconfig
+from functools import lru_cache
+from pathlib import Path
+from types import CodeType, FrameType
+
+import torch
+
+Line = tuple[str, int]  # path and number
+_OURS, _TORCH = (f"{Path(path).parents[up]}" for path, up in ((__file__, 2), (torch.__file__, 0)))
+_PYTHON = sysconfig.get_path("stdlib")
+_PLUMBING, _LIBRARY, _USER = range(3)
+
+
+def innermost(frame: FrameType | None, until: CodeType | None = None) -> tuple[Line | None, Line | None]:
+    """The innermost line of the user's own code, and that of a library other than torch which it called."""
+    library = None
+    while frame is not None and frame.f_code is not until:
+        path = frame.f_code.co_filename
+        if (owner := _owner(path)) == _USER:
+            return (path, frame.f_lineno), library
+        if owner == _LIBRARY and library is None:
+            library = path, frame.f_lineno
+        frame = frame.f_back
+    return None, library
+
+
+def text(line: Line | None) -> str:
+    return f"{line[0]}:{line[1]}" if line else ""
+
+
+@lru_cache(maxsize=4096)
+def _owner(path: str) -> int:
+    file = Path(path)
+    if path.startswith(("<frozen", "<eval_with_key")) or file.is_relative_to(_OURS) or file.is_relative_to(_TORCH):
+        return _PLUMBING
+    if {"site-packages", "dist-packages"} & set(file.parts):
+        return _LIBRARY
+    return _PLUMBING if file.is_relative_to(_PYTHON) else _USER
