@@ -4,7 +4,9 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 
-from beholder_hooks.core.data.finding import Finding
+import numpy as np
+
+from beholder_hooks.core.data.finding import Finding, evidence_step
 from beholder_hooks.core.data.health import Health
 from beholder_hooks.core.files.folder import STORE, Folder
 from beholder_hooks.core.files.formats import StoreError
@@ -48,6 +50,17 @@ class Run:
     def findings(self) -> list[Finding]:
         """What went wrong, in the order in which it was found."""
         return self._take.findings()
+
+    def batch(self, finding: Finding) -> dict[str, np.ndarray]:
+        """The examples behind one of `findings()`, by the name of the input. Empty if none are stored.
+
+        Row `i` of each array is row `finding.examples[i]` of the batch. Large examples leave room for fewer rows.
+
+        >>> run.batch(run.findings()[0])["input_ids"]
+        """
+        if not isinstance(finding, Finding):
+            raise TypeError(f"batch() takes one of the run's findings(), not {finding!r:.60}")
+        return self._take.holder(evidence_step(finding)).batch(finding)
 
     def __repr__(self) -> str:
         return f"<Run {self._take.folder}, {len(self.steps)} keyframes>"

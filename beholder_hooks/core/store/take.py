@@ -4,16 +4,19 @@ import re
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
-from beholder_hooks.core.data.finding import Finding
+import numpy as np
+
+from beholder_hooks.core.data.finding import Finding, evidence_step
 from beholder_hooks.core.data.section import Section
 from beholder_hooks.core.files import npz
 from beholder_hooks.core.files.folder import Folder
 from beholder_hooks.core.files.formats import MOST_JSON_BYTES, StoreError
-from beholder_hooks.core.store import finding_files, frame_files, health_files
+from beholder_hooks.core.store import batch_files, finding_files, frame_files, health_files
 from beholder_hooks.core.store.health_files import Chunk, Pill, Span
 from beholder_hooks.core.store.status import Status
 
 _KEYFRAME = re.compile(r"(0|-?[1-9]\d{0,18})\.npz")
+_REPORT = re.compile(r"ranks/([1-9]\d{0,8})\.json")
 _ATTEMPTS = 20
 
 
@@ -46,10 +49,29 @@ class Take:
         return self
 
     def findings(self) -> list[Finding]:
-        reports = [f"ranks/{name}" for name in sorted(self.folder.names("ranks"))]
-        return finding_files.merged(
-            self._findings(finding_files.PATH), [each for path in reports for each in self._findings(path)]
-        )
+        return finding_files.merged(self._findings(finding_files.PATH), [each for _, each in self._reports()])
+
+    def batch(self, finding: Finding) -> dict[str, np.ndarray]:
+        """The examples that are stored with one of this take's findings."""
+        if not finding.examples or (rank := self._rank_of(finding)) is None:
+            return {}
+        path = batch_files.path_of(evidence_step(finding), rank)
+        try:
+            return batch_files.parse(self.folder.read(path, npz.MOST_BYTES), f"{self.folder}/{path}")
+        except FileNotFoundError:
+            return {}
+
+    def _rank_of(self, finding: Finding) -> int | None:
+        """Another rank's message names that rank and never changes. Rank 0's changes while the outbreak lasts."""
+        for path, each in self._reports():
+            if _identity(each) == _identity(finding) and each.message == finding.message:
+                return int(match[1]) if (match := _REPORT.fullmatch(path)) else None
+        return 0 if _identity(finding) in map(_identity, self._findings(finding_files.PATH)) else None
+
+    def _reports(self) -> list[tuple[str, Finding]]:
+        """The findings of other ranks, each with its file."""
+        paths = [f"ranks/{name}" for name in sorted(self.folder.names("ranks"))]
+        return [(path, each) for path in paths for each in self._findings(path)]
 
     def _findings(self, path: str) -> list[Finding]:
         try:
@@ -73,3 +95,7 @@ class Take:
 
     def sections(self, path: str) -> tuple[int, list[Section]]:
         return frame_files.parse(self.folder.read(path, npz.MOST_BYTES), f"{self.folder}/{path}")
+
+
+def _identity(finding: Finding) -> tuple[object, ...]:
+    return finding.kind, finding.tensor, evidence_step(finding), finding.operation, tuple(finding.examples)
