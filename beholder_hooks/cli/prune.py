@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for flag, text in (
         ("--resumed", "also prune the earlier takes of a resumed run, which hold its history up to the resume"),
         ("--unfinished", "also prune takes that never ended, as after a kill, if they show no heartbeat while we wait"),
-        ("--findings", "also delete findings, and the keyframes and health around them"),
+        ("--findings", "also delete findings, their stored examples, and the keyframes and health around them"),
     ):
         parser.add_argument(flag, action="store_true", help=text)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from beholder_hooks.core.data.finding import evidence_step
 from beholder_hooks.core.data.sources import source_of
 from beholder_hooks.core.store.health_files import Chunk
 from beholder_hooks.core.store.take import Take
@@ -22,7 +23,7 @@ def describe(take: Take, source: str, words: str = "", most_rows: int | None = N
     With more tensors than `most_rows`, a row stands for the neighbours in `names`. Each of its cells is that of the one
     at `picks` among them: the one with most non-finite values, or else the largest.
     """
-    chunks = health.sampled_chunks(take, also=[finding.last_step for finding in take.findings()])
+    chunks = health.sampled_chunks(take, also=list(map(evidence_step, take.findings())))
     names, table = _table(chunks, lambda name: source_of(name) == source and _matches(name, words))
     if most_rows is None or len(names) <= most_rows:
         return {"steps": list(chunks), "rows": [_row(name, cells) for name, cells in zip(names, table, strict=True)]}

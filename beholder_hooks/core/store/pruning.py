@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from beholder_hooks.core.data.finding import Finding
+from beholder_hooks.core.data.finding import Finding, evidence_step
 from beholder_hooks.core.files.folder import Folder
 from beholder_hooks.core.files.formats import StoreError
 from beholder_hooks.core.store import health_files
@@ -132,5 +132,5 @@ def _around(take: Take, findings: list[Finding]) -> set[str]:
 
 
 def _places(steps: list[int], findings: list[Finding]) -> set[int]:
-    bounds = [(bisect_left(steps, each.first_step), bisect_left(steps, each.last_step)) for each in findings]
+    bounds = [(bisect_left(steps, each.first_step), bisect_left(steps, evidence_step(each))) for each in findings]
     return {min(max(at, 0), len(steps) - 1) for first, last in bounds for at in (first - 1, first, last) if steps}

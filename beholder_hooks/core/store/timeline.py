@@ -3,9 +3,10 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, partial
 
-from beholder_hooks.core.data.finding import Finding
+from beholder_hooks.core.data.finding import Finding, evidence_step
 from beholder_hooks.core.files.folder import Folder
 from beholder_hooks.core.files.formats import StoreError
 from beholder_hooks.core.store import health_files
@@ -50,8 +51,13 @@ class Past:
 
     @cached_property
     def findings(self) -> list[Finding]:
-        parts = zip(self.takes, self.ends, strict=True)
-        return [finding for take, end in parts for finding in take.findings() if finding.last_step < end]
+        """An outbreak that a resume cut short ends there."""
+        return [
+            replace(finding, last_step=min(finding.last_step, end - 1))
+            for take, end in zip(self.takes, self.ends, strict=True)
+            for finding in take.findings()
+            if evidence_step(finding) < end
+        ]
 
     @cached_property
     def spans(self) -> dict[Span, int]:
