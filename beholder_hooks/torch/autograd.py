@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from beholder_hooks.torch import dynamo
 from beholder_hooks.torch.tracing import is_tracing
 
 _MARK_VALUES = 64
@@ -17,6 +18,7 @@ class TorchAutograd:
         if not (parameter.requires_grad and parameter.is_leaf):
             return None
 
+        @dynamo.never_compiled
         def accumulated(_: Any) -> None:
             if not is_tracing():
                 callback()
@@ -26,7 +28,12 @@ class TorchAutograd:
     def after_pass(self, callback: Callable[[], None]) -> None:
         # Queued from the queue, to come after DDP's own callback, which averages the gradients.
         queue = torch.autograd.Variable._execution_engine.queue_callback
-        queue(lambda: queue(callback))
+
+        @dynamo.never_compiled
+        def last() -> None:
+            callback()
+
+        queue(dynamo.never_compiled(lambda: queue(last)))
 
     def averages(self) -> bool:
         return torch.distributed.is_available() and torch.distributed.is_initialized()

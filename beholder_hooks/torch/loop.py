@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from beholder_hooks.torch import dynamo
 from beholder_hooks.torch.autograd import AUTOGRAD
 from beholder_hooks.torch.model import TorchModel
 from beholder_hooks.torch.scaling import Scaling
@@ -83,6 +84,7 @@ class _LoopScaling(Scaling):
             own = [optimizer.register_step_post_hook(self._after_step) for optimizer in self._optimizers]
             self._hooks = own or [register_optimizer_step_post_hook(self._after_step)]
 
+    @dynamo.never_compiled
     def _after_step(self, optimizer: Any, *_: Any) -> None:
         if is_tracing():
             return

@@ -84,7 +84,7 @@ def origin(incident: Incident, when: str) -> str:
     probably = "" if incident.certain else " probably"
     if incident.stage in (Stage.INPUT, Stage.TARGET):
         what = "input" if incident.stage is Stage.INPUT else "target"
-        named = f"the {what} `{incident.argument}`" if incident.argument else f"a {what}"
+        named = f"the {what}" + f" `{incident.argument}`" * (incident.argument not in ("", what))
         at = f", first at {list(incident.index)}" if incident.index else ""
         return f"{value} {when}{probably} came in with {named}{_place(incident)}{examples}{at}"
     if incident.stage is Stage.WEIGHT:

@@ -182,6 +182,7 @@ class CallRecorder:
         while self._bytes > _MOST_BYTES and len(self.calls) > 1 and self.calls[0].arrived:
             self._bytes -= self.calls.popleft().size
 
+    @dynamo.never_compiled
     def _arrive(self, arrived: dict[str, Any], suffix: str, gradient: Any) -> None:
         if gradient is None or is_tracing():
             return

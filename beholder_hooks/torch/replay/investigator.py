@@ -56,6 +56,7 @@ class TorchInvestigator:
     def investigate(self, tap: Tap, loss: Any, weights_intact: bool) -> Incident:
         assert self.recorder is not None
         self.recorder.pause()
+        loss = loss_graph.loss_in_progress() if loss is None else loss
         calls = [call for call in self.recorder.calls if call.arrived] or list(self.recorder.calls)
         if not calls:
             why = "it ran inside compiled code" if self.recorder.gave_way else "no call of the model was seen"
@@ -101,9 +102,7 @@ class TorchInvestigator:
             raise ObstacleError("it was made in the backward pass of code that lies between the model's modules")
         loss = loss if call.loss is None else call.loss
         loss = torch.tensor(loss) if isinstance(loss, float) else loss
-        incident = _bad_data([call], Stage.TARGET) or loss_graph.blame(
-            loss_graph.root_of(loss), calls, call, batch_size_of(call), loss
-        )
+        incident = _bad_data([call], Stage.TARGET) or loss_graph.blame(calls, call, batch_size_of(call), loss)
         # Compiled code, or weights that have been stepped since, may behave otherwise than our replay did.
         certain = incident.certain and bool(incident.argument or incident.suspects)
         return _with_batch(replace(incident, certain=certain), calls, call)
@@ -128,7 +127,8 @@ def _bad_data(calls: list[Call], stage: Stage | None = None) -> Incident | None:
 
 def _with_batch(incident: Incident, calls: list[Call], call: Call) -> Incident:
     """The data that went into this call, or into the latest one before it that was given any."""
-    size, tensors = batch_size_of(call), {}
+    size = batch_size_of(call)
+    tensors: dict[str, Any] = {}
     for earlier in reversed(calls[: calls.index(call) + 1]):
         data = {name: each for name, each in inputs_of(earlier).items() if id(each) not in earlier.computed}
         tensors = data | tensors

@@ -1,11 +1,13 @@
 """What can be told about a loss function that cannot be run again: its autograd graph still names its operations."""
 
+import sys
+import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from beholder_hooks.core.data.incident import NAN, Incident, Reason, Stage
 from beholder_hooks.core.data.sources import LOSS
@@ -17,18 +19,18 @@ _SINGULAR |= {"acos", "asin", "atanh", "acosh", "atan2"}
 _MOST_NODES = 2000
 
 
-def root_of(loss: Any) -> Any:
-    """The loss's node, or else that at which the running backward pass began."""
-    if (node := getattr(loss, "grad_fn", None)) is not None:
-        return node
-    with suppress(RuntimeError, IndexError), torch.autograd.set_multithreading_enabled(False):
-        return torch._C._current_graph_task_execution_order()[0]
+def loss_in_progress() -> Any:
+    """The tensor whose `backward()` is running. For an accelerator, it was called on another thread than ours."""
+    for innermost in (sys._getframe(), *sys._current_frames().values()):
+        for frame, _ in traceback.walk_stack(innermost):
+            if frame.f_code is torch.autograd.backward.__code__:
+                return next(iter(tree_leaves(frame.f_locals.get("tensors"))), None)
     return None
 
 
-def blame(root: Any, calls: Sequence[Call], call: Call, batch_size: int | None, loss: Any) -> Incident:
+def blame(calls: Sequence[Call], call: Call, batch_size: int | None, loss: Any) -> Incident:
     """The model's output was finite in `call`, and the loss or the gradient that came back from it was not."""
-    nodes = [(reasons.of_node(node), node) for node in _outside(root, calls)]
+    nodes = [(reasons.of_node(node), node) for node in _outside(getattr(loss, "grad_fn", None), calls)]
     names, arrived = [name for name, _ in nodes], list(call.arrived.values())
     bad = next((each for each in arrived if values.bad_value(each)), None)
     rows = None if bad is None else values.bad_rows(bad, batch_size)
@@ -50,7 +52,8 @@ def blame(root: Any, calls: Sequence[Call], call: Call, batch_size: int | None, 
 def _outside(root: Any, calls: Sequence[Call]) -> Iterator[Any]:
     """From the loss back to the model's outputs."""
     inside = [range(call.first_node, call.last_node) for call in calls if not call.is_loss]
-    waiting, seen = [root] if root is not None else [], set()
+    waiting = [root] if root is not None else []
+    seen: set[Any] = set()
     while waiting and len(seen) < _MOST_NODES:
         node = waiting.pop(0)
         if node not in seen and not any(node._sequence_nr() in numbers for numbers in inside):

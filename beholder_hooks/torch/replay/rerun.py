@@ -82,7 +82,7 @@ class Rerun:
             taint = tracker.cause_of([each for _, each in used or outputs])
             if taint is None and backward:
                 taint = self._backward(used or outputs)
-        return taint and self._incident(taint)
+        return self._incident(taint) if taint else None
 
     def _copy(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor):
