@@ -4,9 +4,12 @@ import argparse
 import json
 import sys
 import textwrap
+from collections.abc import Iterator
 from dataclasses import asdict
 
 from beholder_hooks.cli.terminal import counted, printable
+from beholder_hooks.core.data.finding import Finding
+from beholder_hooks.core.data.incident import Link
 from beholder_hooks.core.files.folder import STORE
 from beholder_hooks.core.files.logdir import open_logdir
 from beholder_hooks.core.store.paths import take_names
@@ -36,6 +39,23 @@ def run(arguments: argparse.Namespace) -> int:
         steps = f"steps {finding.first_step} to {finding.last_step}"
         print(printable(f"{finding.kind} in {finding.tensor} (run {name}, {steps})"))
         print(textwrap.fill(printable(finding.message), 100, initial_indent="  ", subsequent_indent="  "))
+        for line in _way(finding):
+            print(printable(f"  {line}"))
     if not status:
         print(f"No findings in {counted(len(runs), 'run')}.")
     return status
+
+
+def _way(finding: Finding) -> Iterator[str]:
+    """Where a non-finite value was made, and what it passed. Paths are not wrapped, so that editors can open them."""
+    if finding.location:
+        yield f"At {finding.location}"
+        yield from [f"    {link.code}" for link in finding.chain if link.code and link.location == finding.location][:1]
+    if finding.chain:
+        yield "From its origin:"
+        yield from (f"    {link.value:<8}  {_place(link)}" for link in finding.chain)
+
+
+def _place(link: Link) -> str:
+    place = " in ".join(filter(None, [link.operation, link.module]))
+    return place + ", backward" * link.backward + f" ({link.location})" * bool(link.location)

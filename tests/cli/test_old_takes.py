@@ -44,7 +44,7 @@ def test_an_early_nan_is_reported_after_a_thousand_resumes(logdir, command):
     train(logdir, range(10), nan_from=5)
     resume(logdir, 1000, 10)
     code, output = command("report", logdir, "--json")
-    assert code == 1 and [(each["kind"], each["last_step"]) for each in json.loads(output)] == [("non_finite", 5)]
+    assert code == 1 and [(each["kind"], each["found_step"]) for each in json.loads(output)] == [("non_finite", 5)]
     run = whole_run(logdir)
     assert run.health_steps == list(range(1010)) and run.frame(0).step == 0
     assert run.health(3)["arrays/a"].mean == 4 and run.health(700)["arrays/a"].zero == 4
@@ -116,7 +116,7 @@ def test_prune_frees_old_takes_but_keeps_findings_and_a_resumed_runs_past(logdir
     assert not healthy.exists() and [contents(take) for take in current] == kept
     run = Run(Take(*locate(logdir, sick.name)))
     assert run.steps == [max(step for step in steps if step < 10), min(step for step in steps if step >= 10)]
-    assert [finding.last_step for finding in run.findings()] == [10]
+    assert [(finding.found_step, finding.last_step) for finding in run.findings()] == [(10, 39)]
     assert [run.health(step)["arrays/a"].nan for step in (9, 10)] == [0, 1600]
     assert "Freed 0.00 MB in 0 takes" in command("prune", logdir)[1]
     command("prune", logdir, "--findings")

@@ -86,6 +86,6 @@ def test_the_tab_has_a_finding_from_hundreds_of_resumes_ago(board, run):
     train(run, range(10), nan_from=5)
     resume(run, 300, 10)
     state = until(lambda: (s := request(board.url, "state", run=run.name)[1]).get("run") == run.name and s)
-    assert [finding["last_step"] for finding in state["findings"]] == [5] and state["steps"][0] == 0
+    assert [finding["found_step"] for finding in state["findings"]] == [5] and state["steps"][0] == 0
     steps = request(board.url, "health_map", run=run.name, take=state["take"], source="arrays")[1]["steps"]
     assert (steps[0], steps[-1]) == (0, 309) and 5 in steps

@@ -8,8 +8,9 @@ import numpy as np
 from beholder_hooks import Beholder
 from beholder_hooks.core.data import health
 from beholder_hooks.core.data.census import Census, Measure
+from beholder_hooks.core.data.finding import evidence_step
 from beholder_hooks.core.files.folder import Folder
-from beholder_hooks.core.store import health_files
+from beholder_hooks.core.store import batch_files, finding_files, health_files
 from tests.support.watching import takes
 
 
@@ -54,3 +55,10 @@ def chunk_of(pills):
 def write_health(take, pills):
     chunk = chunk_of(pills)
     Folder(take).write(health_files.path_of(chunk.span), chunk.dump())
+
+
+def write_findings(take, findings, batch=None, rank=0):
+    """As that rank would. `batch` goes with the first finding."""
+    Folder(take).write(f"ranks/{rank}.json" if rank else finding_files.PATH, finding_files.dump(findings))
+    if batch:
+        Folder(take).write(batch_files.path_of(evidence_step(findings[0]), rank), batch_files.dump(batch))
