@@ -87,10 +87,10 @@ class Overview:
         status, steps = take.status(), take.steps()
         problems += [f"The trainer {error}" for error in status.errors if config.PATH not in error]
         offered = self._frames.newest(take, steps, status.sources)
+        if asked.step is not None:  # a fault's keyframe may be the only one with its source
+            offered |= self._frames.keyframe(take, asked.step)
         source = settings.source_among(offered)
         sections = offered.get(source or "")
-        if asked.step is not None:
-            sections = self._frames.keyframe(take, asked.step).get(source or "") or sections
         layout, names = sections.layout if sections else "none", list(sections or ())
         wanted = None if asked.pills is None else {names[at] for at in asked.pills if at < len(names)}
         pills = _or_report(lambda: health.latest(take, asked.step, source, wanted), None, problems)

@@ -11,7 +11,7 @@ from beholder_hooks.core.files.folder import Folder
 from beholder_hooks.core.store import config
 from beholder_hooks.core.store.run import takes_in
 from beholder_hooks.core.store.take import Take
-from beholder_hooks.plugin import distribution, health, health_map, recordings, web
+from beholder_hooks.plugin import distribution, evidence, health, health_map, recordings, web
 from beholder_hooks.plugin.event_logs import EventLogs
 from beholder_hooks.plugin.fields import Fields, InputError
 from beholder_hooks.plugin.frame_cache import FrameCache
@@ -54,6 +54,7 @@ class BeholderPlugin(base_plugin.TBPlugin):
             "/value": web.route("GET", self._value),
             "/health_pills": web.route("POST", self._health_pills),
             "/health_map": web.route("GET", self._health_map),
+            "/evidence": web.route("GET", self._evidence),
             "/histogram": web.route("GET", self._histogram),
             "/scalars": web.route("GET", self._scalars),
             "/recording": web.route("GET", self._recording),
@@ -115,6 +116,10 @@ class BeholderPlugin(base_plugin.TBPlugin):
         if (rows := query.optional_integer("rows")) is not None and rows < 1:
             raise query.refusal("rows", "1 or more")
         return web.reply(health_map.describe(self._take(query), query.text("source"), query.text("filter", ""), rows))
+
+    def _evidence(self, request: Request) -> Response:
+        query = Fields(request.args)
+        return web.reply(evidence.locate(self._frames, self._take(query), query.text("name"), query.integer("step")))
 
     def _histogram(self, request: Request) -> Response:
         query = Fields(request.args)

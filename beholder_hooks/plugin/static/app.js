@@ -42,7 +42,7 @@ export class App {
     this.runs = this.picker("Run", (run) => this.go({ run, take: null, step: null }));
     this.takes = this.picker("Take", (take) => this.go({ take: take || null, step: null }));
     this.aside = el("aside", { hidden: true }, this.runs.node, this.takes.node, this.panel.node, this.outline.node);
-    const top = [this.status.node, this.findings.node, this.healthMap.node];
+    const top = [this.status.node, ...this.findings.nodes, this.healthMap.node];
     const main = el("main", {}, ...top, this.welcome, this.sections.node, this.timeline.node);
     root.append(this.aside, main, tooltip.node);
     this.states = new Loop((signal) => this.poll(signal), (error) => this.report("state", error));
@@ -110,7 +110,7 @@ export class App {
   reveal(name, view = {}) {
     this.wanted = { name };
     const source = name.split("/")[0];
-    if (this.state.sources.includes(source)) this.look.source = source;
+    if (name.includes("/") || this.state.sources.includes(source)) this.look.source = source;
     this.go({ ...view, filter: matcher(this.view.filter)(name) ? this.view.filter : "" });
   }
 

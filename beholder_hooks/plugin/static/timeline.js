@@ -73,12 +73,12 @@ export class Timeline {
     setText(this.summary, `${format.count(steps.length)} keyframes`);
     const places = [...new Set(steps.map((step) => Math.round((400 * (step - first)) / (last - first || 1)) / 4))];
     const share = (step) => ((100 * (step - first)) / (last - first || 1)).toFixed(1);
-    const marks = (state.findings ?? []).map((finding) => [finding, share(finding.first_step), share(finding.last_step)]);
+    const marks = (state.findings ?? []).map((finding) => [finding, share(finding.first_step), share(Math.min(finding.last_step, last))]);
     fill(this.ticks, [places, marks], () => [
       ...places.map((place) => el("i", { style: `left: ${place}%` })),
-      ...marks.map(([{ message, tensor, last_step }, from, to]) => {
-        const onclick = () => this.app.reveal(tensor, { step: nearest(this.steps, last_step) });
-        return el("b", { title: message, style: `left: ${from}%; width: ${to - from}%`, onclick });
+      ...marks.map(([finding, from, to]) => {
+        const onclick = () => this.app.findings.open(finding);
+        return el("b", { title: finding.message, style: `left: ${from}%; width: ${to - from}%`, onclick });
       }),
     ]);
     this.curve.update(first, last);

@@ -1,0 +1,54 @@
+"""Where a click on a finding leads: its tensor, or else the stored section that says most about it."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from beholder_hooks.core.data.sources import ACTIVATIONS, ARRAYS, GRADIENTS, LOSS, SOURCES, WEIGHTS, own_name, source_of
+from beholder_hooks.core.files.formats import StoreError
+from beholder_hooks.core.store.take import Take
+from beholder_hooks.plugin.frame_cache import FrameCache
+
+_ORDER_IN_A_STEP = (ARRAYS, ACTIVATIONS, GRADIENTS, WEIGHTS)
+
+
+def locate(frames: FrameCache, take: Take, name: str, step: int) -> dict[str, Any]:
+    """The first keyframe from `step` on, a section of it, and a remark if that section is not `name`."""
+    steps = take.steps()
+    if not steps:
+        return {"step": None, "name": None, "remark": "This run has no keyframes."}
+    step = next((each for each in steps if each >= step), steps[-1])
+    keyframe = frames.keyframe(take, step)
+    sources = dict.fromkeys(each for each in (source_of(name), *_ORDER_IN_A_STEP, *SOURCES) if each in keyframe)
+    stored = [each for source in sources for each in keyframe[source]]
+    if name in stored:
+        return {"step": step, "name": name, "remark": ""}
+    shown, why = next(_substitutes(take, name, step, stored), (None, ""))
+    lack = "The loss has no picture. " if name == LOSS else ""
+    lack += f"This keyframe has no picture of `{name}`. " if name not in (LOSS, *keyframe) else ""
+    return {"step": step, "name": shown, "remark": (lack + why).strip()}
+
+
+def _substitutes(take: Take, name: str, step: int, stored: list[str]) -> Iterator[tuple[str, str]]:
+    """The best first, each with the reason for showing it."""
+    bad = _non_finite(take, step)
+    if own := own_name(name):
+        inside = [each for each in stored if own_name(each) == own or _contains(own, own_name(each))]
+        around = [each for each in stored if _contains(own_name(each), own)]
+        for each in sorted(inside, key=lambda each: each not in bad) + sorted(around, key=len, reverse=True):
+            yield each, f"The nearest is `{each}`."
+    yield from ((each, f"`{each}` is the first with a non-finite value.") for each in stored if each in bad)
+    if name == LOSS:
+        outputs = [each for each in stored if source_of(each) == ACTIVATIONS]
+        yield from ((each, f"`{each}` is the last output before it.") for each in outputs[-1:])
+    yield from ((each, f"These are its {source_of(each)}." if own else "") for each in stored)
+
+
+def _contains(outer: str, inner: str) -> bool:
+    return inner.startswith((f"{outer}.", f"{outer}/", f"{outer}#"))
+
+
+def _non_finite(take: Take, step: int) -> set[str]:
+    with suppress(StoreError):  # damaged health must not hide the pictures
+        return {name for name, pill in take.pills(step).items() if pill.health.non_finite}
+    return set()
