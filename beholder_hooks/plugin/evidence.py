@@ -37,7 +37,7 @@ def _substitutes(take: Take, name: str, step: int, stored: list[str]) -> Iterato
         around = [each for each in stored if _contains(own_name(each), own)]
         for each in sorted(inside, key=lambda each: each not in bad) + sorted(around, key=len, reverse=True):
             yield each, f"The nearest is `{each}`."
-    yield from ((each, f"`{each}` is the first with a non-finite value.") for each in stored if each in bad)
+    yield from ((each, f"`{each}` is one of the tensors with non-finite values.") for each in stored if each in bad)
     if name == LOSS:
         outputs = [each for each in stored if source_of(each) == ACTIVATIONS]
         yield from ((each, f"`{each}` is the last output before it.") for each in outputs[-1:])

@@ -55,6 +55,24 @@ def test_the_chain_leads_from_the_source_line_to_each_output_at_the_step_of_the_
     expect(tab(".substitute")).to_be_hidden()
 
 
+def test_a_real_missing_feature_leads_to_the_output_that_it_spoiled(page, board, run):
+    model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Tanh())
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    with Beholder(run, model) as beholder:
+        for step in range(25):
+            x = torch.rand(8, 4)
+            x[5, 2] = torch.nan if step == 21 else 0
+            optimizer.zero_grad()
+            (loss := model(x).sum()).backward()
+            optimizer.step()
+            beholder.update(loss=loss)
+    tab = Tab(page, board.url, run.name)
+    expect(tab(".incident .source")).to_contain_text("model(x).sum()")
+    expect(tab(".chain li").first).to_contain_text("NaN comes in")
+    tab(".finding").click()
+    expect(tab.section("activations/0").locator("button.badge")).to_have_text("4 NaN at step 21, first at [5, 0]")
+
+
 def test_many_findings_leave_room_for_the_pictures_and_the_loss_leads_to_one(page, board, take):
     outbreaks = [replace(FINDING, first_step=at, found_step=at, message=f"At {at}. " * 60) for at in range(1, 9)]
     write_findings(take, [replace(outbreaks[0], tensor="loss"), *outbreaks[1:]])
@@ -81,12 +99,12 @@ def test_a_tensor_without_a_picture_leads_to_its_nearest_relative(board, take, n
     assert shown in read_run(board.root / "incident").frame(4)
 
 
-def test_the_loss_leads_to_the_first_non_finite_tensor(board, run):
+def test_the_loss_leads_to_a_non_finite_tensor(board, run):
     with Beholder(run, torch.nn.Linear(2, 2), health="every_step") as beholder:
         for step in range(5):
             beholder.update(arrays={"fine": np.ones(2), "sick": np.full(2, np.nan if step == 3 else 1)}, step=step)
     reply = request(board.url, "evidence", run=run.name, take=takes(run)[-1].name, name="loss", step=3)[1]
-    assert (reply["step"], reply["name"]) == (3, "arrays/sick") and "first with a non-finite value" in reply["remark"]
+    assert (reply["step"], reply["name"]) == (3, "arrays/sick") and "with non-finite values" in reply["remark"]
 
 
 def test_no_route_serves_the_examples(board, run):

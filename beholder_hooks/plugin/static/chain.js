@@ -13,15 +13,17 @@ import { el } from "./dom.js";
  */
 
 const MOST_LINKS = 7;
+const NOT_OPERATIONS = ["input", "target", "weight"]; // the first link was given the value, and did not make it
 
 /**
- * @param {{chain: Link[], location: string}} finding
+ * @param {{chain: Link[], location: string, operation: string}} finding
  * @param {(name: string) => void} open Shows the tensor of that name.
  * @returns {HTMLElement[]}
  */
-export function chain({ chain: links, location }, open) {
+export function chain({ chain: links, location, operation }, open) {
+  const start = NOT_OPERATIONS.includes(operation) ? "comes in" : "begins";
   const source = links[0]?.location ? links[0] : { location, code: "" };
-  return [...(source.location ? [sourceLine(source)] : []), ...(links.length ? [list(links, open)] : [])];
+  return [...(source.location ? [sourceLine(source)] : []), ...(links.length ? [list(links, start, open)] : [])];
 }
 
 /** @param {{location: string, code: string}} source */
@@ -33,10 +35,11 @@ function sourceLine({ location, code }) {
 /**
  * A long chain starts folded: its ends stay, and the links at which the value or the direction changes.
  * @param {Link[]} links
+ * @param {string} start What the value does at the first link.
  * @param {(name: string) => void} open
  */
-function list(links, open) {
-  const items = links.map((link, at) => item(link, links[at - 1], open));
+function list(links, start, open) {
+  const items = links.map((link, at) => item(link, links[at - 1], start, open));
   const node = el("ol", { className: "chain", "aria-label": "Chain from the origin" });
   const stays = (/** @type {Link} */ link, /** @type {number} */ at) =>
     links.length <= MOST_LINKS ||
@@ -67,11 +70,12 @@ function fold(items) {
 /**
  * @param {Link} link
  * @param {Link | undefined} before
+ * @param {string} start
  * @param {(name: string) => void} open
  * @returns {HTMLElement}
  */
-function item(link, before, open) {
-  const change = before ? `${before.value} becomes ${link.value}` : `${link.value} begins`;
+function item(link, before, start, open) {
+  const change = before ? `${before.value} becomes ${link.value}` : `${link.value} ${start}`;
   const parts = [
     link.backward ? el("span", { className: "backward" }, "backward") : null,
     link.operation ? el("code", {}, link.operation) : null,
