@@ -14,7 +14,7 @@ from tests.support.watching import ROOT
 
 SIGNATURES = {
     "Beholder": "(logdir, model=None, *, optimizer=None, scaler=None, include=None, health='auto', "
-    "histogram_every=None, on_finding=None, overhead=0.02, history_mb=256, strict=False)",
+    "histogram_every=None, on_finding=None, overhead=0.02, history_mb=256, keep_inputs=True, strict=False)",
     "Beholder.update": "(self, session=None, arrays=None, frame=None, *, step=None, loss=None)",
     "read_run": "(logdir)",
     "read_tensorboard_scalars": "(logdir, *, tags=None, runs=None, smoothing=0.6, max_points=1000)",
@@ -27,7 +27,7 @@ SIGNATURES = {
 # By type: the module from which it was first released, its fields in order, and its other members.
 TYPES = {
     "Beholder": ("core.beholder", "", "update close should_stop"),
-    "Run": ("core.run", "", "steps frame health_steps health findings"),
+    "Run": ("core.run", "", "steps frame health_steps health findings batch"),
     "Frame": ("core.frame", "", "items"),
     "Section": ("core.section", "name shape dtype step axes ranges sample notes region mode", "values sampled index"),
     "Health": (
@@ -35,7 +35,11 @@ TYPES = {
         "count nan neg_inf negative zero positive pos_inf min max mean variance",
         "finite non_finite norm estimated",
     ),
-    "Finding": ("core.finding", "kind tensor first_step last_step message", ""),
+    "Finding": (
+        "core.finding",
+        "kind tensor first_step last_step message operation location examples chain found_step",
+        "",
+    ),
     "Chart": ("events.charts", "tag lines", "to_pandas save_html"),
     "HistogramChart": ("events.charts", "tag lines", "to_pandas save_html"),
     "Line": ("events.charts", "steps values wall_times", ""),

@@ -32,8 +32,8 @@ def eagerly() -> AbstractContextManager[Any]:
     return nullcontext() if _converter() is None else torch.compiler.set_stance("force_eager")
 
 
-def minds_global_hooks() -> bool:
-    """Whether there is compiled code that checks the global forward hooks, and is compiled again if they differ."""
+def minds_global_hooks(table: str) -> bool:
+    """Whether there is compiled code that checks that table of global hooks, and is compiled again if it differs."""
     compiled = getattr(_converter(), "input_codes", None)
     codes = [code for reference in getattr(compiled, "seen", ()) if (code := reference())]
     if not codes or torch.__version__ < "2.13":  # before that, all compiled code does
@@ -41,19 +41,24 @@ def minds_global_hooks() -> bool:
     # Now only code that calls a module which has hooks of its own.
     try:
         entries = [each for code in codes for each in torch._C._dynamo.eval_frame._debug_get_cache_entry_list(code)]
-        return any(_checks_hooks(entry.guard_manager.root) for entry in entries)
+        return any(_checks_hooks(entry.guard_manager.root, table) for entry in entries)
     except (AttributeError, TypeError):  # a torch whose guards we cannot read
         return True
 
 
-def _checks_hooks(guards: Any) -> bool:
+def _checks_hooks(guards: Any, table: str) -> bool:
     for child in guards.get_child_managers():
         source = child.get_source()
-        if "_global_forward_hooks" in source or "_global_forward_pre_hooks" in source:
+        if source.endswith(table) and not _checks_only_the_type(child):
             return True
-        if (source == "G" or "torch_dot_nn_dot_modules_dot_module" in source) and _checks_hooks(child):
+        if (source == "G" or "torch_dot_nn_dot_modules_dot_module" in source) and _checks_hooks(child, table):
             return True
     return False
+
+
+def _checks_only_the_type(guards: Any) -> bool:
+    kinds = {type(each).__name__ for each in (guards, *guards.get_leaf_guards())}
+    return kinds <= {"GuardManager", "TYPE_MATCH"} and not guards.get_child_managers()
 
 
 class Watch:
@@ -95,6 +100,7 @@ class Watch:
         return self._listening is not None
 
     def _listen(self) -> None:
+        @never_compiled
         def listener(*_: Any) -> None:
             self._before_compiling()
 

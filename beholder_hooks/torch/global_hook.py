@@ -28,7 +28,8 @@ class Observer:
     def __init__(self, see: Callable[..., None], before: bool = False) -> None:
         self.see = see
         self.paused = False
-        self.gave_way = dynamo.minds_global_hooks()  # to torch.compile
+        # To torch.compile.
+        self.gave_way = dynamo.minds_global_hooks("_global_forward_pre_hooks" if before else "_global_forward_hooks")
         self._hook = _HOOKS.before if before else _HOOKS.after
         if not self.gave_way:
             _HOOKS.add(self._hook, self)

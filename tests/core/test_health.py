@@ -134,7 +134,7 @@ def test_a_check_that_is_queued_on_a_device_is_read_later_and_dated_rightly(logd
         for loss in losses[-5:]:
             loss.future.set_result(np.nan)
     (finding,) = read_run(logdir).findings()
-    assert (finding.tensor, finding.first_step, finding.last_step) == ("loss", 40, 40) and "step 45" in finding.message
+    assert (finding.tensor, finding.first_step, finding.last_step) == ("loss", 40, 59) and "step 45" in finding.message
 
 
 @pytest.mark.parametrize("convert", [np.asarray, torch.tensor])

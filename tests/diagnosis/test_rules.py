@@ -67,7 +67,7 @@ def test_a_nan_that_has_spread_before_it_is_seen_is_not_blamed_on_a_layer(notice
     names = ["weights/0.w", "weights/2.w", "gradients/0.w", "gradients/2.w"]
     spread = census(noticed, dict.fromkeys(names, BAD), trips=(Trip("gradients", 6, 7),), missed_backward=missed)
     (finding,) = findings([census(0, dict.fromkeys(names, GOOD)), spread])
-    assert (finding.tensor, finding.first_step, finding.last_step) == ("gradients", 7, 7)
+    assert (finding.tensor, finding.first_step, finding.last_step) == ("gradients", 7, noticed)
     assert "In which layer is unknown" in finding.message
 
 

@@ -39,6 +39,10 @@ class Device:
         self.busy += seconds
         self._skipped += launch
 
+    def load(self, seconds):
+        """The host is busy with something else."""
+        self._skipped += seconds
+
     def synchronize(self):
         self.waits += self._free_at > self.now()
         self.wait_until(self._free_at)

@@ -64,7 +64,7 @@ def repeating(action, pause):
         thread.join()
 
 
-def watching(logdir, *views, pause=0.05):
+def watching(logdir, *views):
     """Holds a lease on the newest take. A view is a name, or a name and a region."""
     sections = [[view, None] if isinstance(view, str) else view for view in views]
 
@@ -76,7 +76,7 @@ def watching(logdir, *views, pause=0.05):
                 path.write_text(json.dumps({"counter": time.time_ns(), "take": take.name, "sections": sections}))
                 path.replace(path.with_name("test.json"))
 
-    return repeating(renew, pause)
+    return repeating(renew, 0.05)
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from torch._dynamo.utils import counters
 
 from beholder_hooks import Beholder, read_run
 from tests.support.programs import python
-from tests.support.torch_jobs import bits, convnet, train
+from tests.support.torch_jobs import IMAGES, bits, convnet, train
 from tests.support.watching import watched_closely
 
 
@@ -28,6 +28,7 @@ def no_collections():
     gc.disable()
     yield
     gc.enable()
+    torch.compiler.reset()  # or code that checks the global hooks would keep them from later tests
 
 
 @pytest.mark.parametrize("order", ["compiled first", "watched first", "warmed up first", "in place"])
@@ -119,3 +120,35 @@ def test_we_do_not_import_dynamo_and_still_keep_out_of_its_way_when_the_script_d
         """,
         logdir,
     )
+
+
+def test_a_compiled_step_that_includes_its_backward_pass_compiles_nothing_of_ours(logdir):
+    def result(watch):
+        torch.compiler.reset()
+        counters.clear()
+        model = Net()
+
+        @torch.compile(backend="aot_eager")
+        def step(x):
+            model.zero_grad()
+            model(x).square().sum().backward()
+
+        with Beholder(logdir, model if watch else None, strict=True) as beholder:
+            for _ in range(5):
+                step(IMAGES[:4])
+                beholder.update()
+        codes = (reference() for reference in torch._dynamo.convert_frame.input_codes.seen)
+        return [code for code in codes if code and "beholder_hooks" in code.co_filename], dict(counters["stats"])
+
+    assert result(watch=False) == result(watch=True)
+    assert not read_run(logdir).frame(2)["gradients/body.head.bias"].notes
+
+
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="all code that older torch compiles checks the global hooks")
+def test_the_layers_around_a_compiled_one_still_show_their_outputs(logdir):
+    torch.compiler.reset()
+    model = torch.nn.Sequential(torch.compile(Net(), backend="aot_eager"), torch.nn.Linear(10, 10))
+    with Beholder(logdir, model, strict=True) as beholder:
+        for loss in train(model, 5):
+            beholder.update(loss=loss)
+    assert "activations/1" in read_run(logdir).frame(4)

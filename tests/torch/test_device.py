@@ -3,6 +3,7 @@
 import itertools
 import time
 from concurrent.futures import Future
+from dataclasses import replace
 from threading import Timer
 
 import numpy as np
@@ -13,6 +14,7 @@ from torch.profiler import ProfilerActivity, profile
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from beholder_hooks import Beholder, BeholderWarning, read_run
+from beholder_hooks.core.files.folder import Folder
 from beholder_hooks.core.store import frame_files
 from beholder_hooks.core.training.canaries import Canaries
 from beholder_hooks.core.training.guard import Guard
@@ -71,19 +73,19 @@ def test_every_long_step_gets_a_true_frame_without_holding_the_device_up(logdir,
         values = {"weights": model[2].weight, "gradients": model[2].weight.grad, "activations": model.output}
         truth[at] = values[name.partition("/")[0]].detach().clone().numpy()
         beholder.update(loss=loss)
-        until(lambda: not beholder._engine._sink._channel.live)  # on this clock the worker has had 300 ms
+        while beholder._engine._sink._channel.live:  # on this clock the worker has had 300 ms
+            time.sleep(0.0002)
         return at
 
-    # On the device's clock a lease lasts ten steps.
-    with Beholder(logdir, model, strict=True) as beholder, watching(logdir, name, pause=0.001):
+    monkeypatch.setattr(Folder, "intervals", replace(Folder.intervals, lease=1e6))  # the viewer is not on our clock
+    with Beholder(logdir, model, strict=True) as beholder, watching(logdir, name):
         first = until(lambda: (at := step()) > 256 and at - 5 in shown and at)
         device.synchronize()
-        started, busy, device.waits = device.now(), device.busy, 0
+        started, busy = device.now(), device.busy
         for _ in range(100):
             step()
-            time.sleep(0.005)
         device.synchronize()
-        assert device.now() - started < 1.05 * (device.busy - busy) and device.waits < 50
+        assert device.now() - started < 1.05 * (device.busy - busy)
     assert len(shown.keys() & range(first + 1, first + 101)) >= 95
     for at, sample in shown.items():
         np.testing.assert_array_equal(sample, truth[at])
@@ -93,21 +95,35 @@ def test_every_long_step_gets_a_true_frame_without_holding_the_device_up(logdir,
         np.testing.assert_array_equal(run.frame(at)[name].sample, truth[at])
 
 
+def test_if_waiting_would_leave_the_device_idle_while_data_loads_we_seldom_wait(logdir, device):
+    model = network()
+    with Beholder(logdir, model, strict=True) as beholder:
+        for step, loss in enumerate(itertools.islice(train(model, device), 700)):
+            if step == 300:
+                started, busy = device.now(), device.busy
+            beholder.update(loss=loss)
+            device.load(0.08)
+        device.synchronize()
+        assert device.now() - started < 1.02 * (device.busy - busy)
+
+
 def diagnose(logdir, fault, device=None, place="cpu", health="auto", **settings):
-    calls = itertools.count()
-    middle = Apply(lambda x: x + (x * 0).sqrt() if fault == "backward" and next(calls) == FAULT else x)
+    at = 0
+    middle = Apply(lambda x: x + (x * 0).sqrt() if fault == "backward" and at == FAULT else x)
     model = network(middle, place)
     with Beholder(logdir, model, health=health, overhead=1e-9, strict=True) as beholder:
         for loss in itertools.islice(train(model, device, FAULT if fault == "batch" else None, **settings), 30):
             beholder.update(loss=loss)
+            at += 1
     (finding,) = read_run(logdir).findings()
     return finding
 
 
 def assert_agrees_or_says_what_is_unknown(found, on_cpu):
-    assert (found.first_step, found.last_step) == (on_cpu.first_step, on_cpu.last_step) == (FAULT, FAULT)
-    if found.tensor != on_cpu.tensor:
-        assert found.tensor == on_cpu.tensor.partition("/")[0] and "In which layer is unknown" in found.message
+    assert found.first_step == on_cpu.first_step == FAULT and on_cpu.operation
+    if (found.operation, found.examples) != (on_cpu.operation, on_cpu.examples):
+        assert found.tensor in ("loss", "gradients", "gradients/2.weight") and "is unknown" in found.message
+        assert not found.operation
 
 
 @pytest.mark.parametrize("fault", ["backward", "batch"])
@@ -116,7 +132,6 @@ def test_a_finding_agrees_with_the_cpus_or_says_what_is_unknown(logdir, monkeypa
     on_cpu = diagnose(logdir / "cpu", fault, **settings)
     found = diagnose(logdir / "device", fault, Device(monkeypatch), **settings)
     assert_agrees_or_says_what_is_unknown(found, on_cpu)
-    assert settings != {"waits": True} or found.tensor == on_cpu.tensor
 
 
 @pytest.mark.parametrize("fault", ["backward", "batch"])

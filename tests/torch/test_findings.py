@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import logging
+from dataclasses import asdict
 
 import lightning.pytorch as lightning
 import pytest
@@ -43,15 +44,15 @@ def test_a_backward_nan_is_told_in_one_sentence_once_in_the_log_and_by_report(lo
     told = []
     with caplog.at_level(logging.WARNING):
         (finding,) = diagnose(logdir, backward_nan(77), on_finding=told.append)
-    sentence = "NaN first appeared at step 77 in the gradient of 1.3.weight; the loss followed at step 78."
+    sentence = "Infinity at step 77 was made by the gradient of `sqrt` in `1.5` (finding_jobs.py:"
     assert finding.message.startswith(sentence) and len(told) == len(caplog.records) == 1
     run = read_run(logdir)
     assert (
         run.health(77)["gradients/1.3.weight"].nan and not run.health(77)["gradients/2.weight"].nan and 77 in run.steps
     )
-    assert main(["report", str(logdir)]) == 1 and "1.3.weight" in capsys.readouterr().out
+    assert main(["report", str(logdir)]) == 1 and "finding_jobs.py" in capsys.readouterr().out
     assert main(["report", str(logdir), "--json"]) == 1
-    assert json.loads(capsys.readouterr().out) == [{"run": ".", **vars(finding)}]
+    assert json.loads(capsys.readouterr().out) == json.loads(json.dumps([{"run": ".", **asdict(finding)}]))
 
 
 def test_report_exits_with_zero_for_a_healthy_run_and_two_for_no_run(logdir, capsys):
@@ -67,7 +68,7 @@ def test_every_step_names_the_layer_of_a_forward_nan(logdir):
         return model
 
     (finding,) = diagnose(logdir, build, steps=30, health="every_step")
-    assert (finding.tensor, finding.first_step, finding.last_step) == ("activations/1.5", 21, 21)
+    assert (finding.tensor, finding.first_step, finding.found_step) == ("activations/1.5", 21, 21)
 
 
 def test_an_on_finding_function_that_raises_does_not_stop_training(logdir):
@@ -87,7 +88,7 @@ def test_lightning_finds_the_layer_although_clipping_spreads_the_nan_and_stops(l
     callback = BeholderCallback(logdir, on_finding="stop", strict=True)
     trainer = lightning_jobs.fit(lightning, module, [callback], max_epochs=20, gradient_clip_val=1.0)
     (finding,) = read_run(logdir).findings()
-    assert (finding.tensor, finding.first_step, trainer.global_step) == ("gradients/net.1.3.weight", 21, 22)
+    assert (finding.tensor, finding.first_step, trainer.global_step) == ("activations/net.1.5", 21, 22)
 
 
 def test_hugging_face_finds_the_layer_although_clipping_spreads_the_nan_and_stops(logdir):
@@ -100,7 +101,7 @@ def test_hugging_face_finds_the_layer_although_clipping_spreads_the_nan_and_stop
     job.train()
     (finding,) = read_run(logdir).findings()
     assert (finding.tensor, finding.first_step, job.state.global_step) == (
-        "gradients/transformer.h.0.mlp.c_fc.weight",
+        "activations/transformer.h.0.mlp.act",
         21,
         21,
     )

@@ -30,8 +30,8 @@ def test_a_nan_born_in_the_backward_pass_gets_its_exact_step_whatever_the_budget
         output.register_hook(lambda gradient: gradient * math.nan)
 
     finding = finding_of(logdir, model, None, lambda: model.norm.register_forward_hook(poison))
-    assert (finding.first_step, finding.last_step) == (FAULT, FAULT)
-    assert finding.tensor.startswith("gradients/norm.")
+    assert (finding.first_step, finding.found_step) == (FAULT, FAULT)
+    assert finding.tensor == "activations/norm" and "gradient * math.nan" in finding.chain[0].code
 
 
 @pytest.mark.parametrize(("width", "last"), [(8, FAULT), (300, FAULT + 1)], ids=["cheap canary", "rationed canary"])
@@ -39,10 +39,10 @@ def test_a_nan_born_in_the_optimizer_is_not_blamed_on_the_next_batch(logdir, wid
     model = nn.Sequential(nn.Flatten(), nn.Linear(64, width), nn.Tanh(), nn.Linear(width, 10))
     optimizer = torch.optim.SGD(model.parameters(), 1e-2)
     finding = finding_of(logdir, model, optimizer, lambda: optimizer.param_groups[0].update(lr=math.nan))
-    assert (finding.first_step, finding.last_step) == (FAULT, last)
+    assert (finding.first_step, finding.found_step) == (FAULT, last)
 
 
 def test_a_nan_born_in_the_forward_pass_gets_its_exact_step(logdir):
     model = convnet()
     finding = finding_of(logdir, model, None, lambda: model.drop.register_forward_hook(lambda _, x, y: y * math.nan))
-    assert (finding.first_step, finding.last_step) == (FAULT, FAULT)
+    assert (finding.first_step, finding.found_step) == (FAULT, FAULT)

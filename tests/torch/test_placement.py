@@ -150,7 +150,7 @@ def test_a_backward_nan_is_traced_to_its_layer_although_clipping_spreads_it(logd
     with Beholder(logdir, model, overhead=1e-9, strict=True) as beholder:
         run_loop(model, beholder, place, steps=25)
     (finding,) = read_run(logdir).findings()
-    assert (finding.tensor, finding.first_step, finding.last_step) == ("gradients/1.3.weight", 21, 21)
+    assert (finding.tensor, finding.first_step, finding.operation) == ("activations/1.5", 21, "sqrt")
 
 
 def test_a_backward_nan_is_dated_by_the_users_steps_when_they_are_uneven(logdir):
@@ -161,7 +161,7 @@ def test_a_backward_nan_is_dated_by_the_users_steps_when_they_are_uneven(logdir)
             loss_of(model).backward()
             beholder.update(step=step * step)
     (finding,) = read_run(logdir).findings()
-    assert (finding.tensor, finding.first_step, finding.last_step) == ("gradients/1.3.weight", 401, 441)
+    assert (finding.tensor, finding.first_step, finding.last_step) == ("activations/1.5", 441, 484)
 
 
 def test_our_hooks_are_in_no_copy_and_are_gone_after_close(logdir):

@@ -51,6 +51,7 @@ class Census:
     update: int  # counted from the start of the take
     measures: Mapping[str, Measure] = field(default_factory=dict)
     loss: float | None = None  # of this very step
+    last_loss_is_bad: bool = False  # the latest that is known, which may be of an earlier step
     trips: tuple[Trip, ...] = ()  # since the last census
     recovered: int | None = None  # a canary has turned finite again since the last census; this was its last bad step
     incident: Incident | None = None  # if this step was run again

@@ -28,7 +28,8 @@ class NonFinite:
             self._order = {layer: at for at, layer in enumerate(layers)}
         bad, loss = self._bad(census), census.trip(LOSS)
         loss_is_bad = census.loss is not None and not isfinite(census.loss)
-        is_bad, is_new = bool(bad) or loss_is_bad, bool(bad) or loss_is_bad or loss is not None
+        is_new = bool(bad) or loss_is_bad or loss is not None
+        is_bad = bool(bad) or loss_is_bad or census.last_loss_is_bad
         if self._raging and standing:
             again = self._second_outbreak(census)
             standing = (*standing[:-1], self._followed(standing[-1], census, is_bad, again))
@@ -40,7 +41,9 @@ class NonFinite:
             return Verdict(standing, present=self._raging)
         outbreak = trace(census, bad, loss_is_bad, self._clean, self._order)
         self._reached_loss = loss_is_bad or loss is not None
-        self._raging = loss_is_bad or any(m.trainable or source_of(m.name) != WEIGHTS for m in bad)
+        self._raging = (
+            loss_is_bad or census.last_loss_is_bad or any(m.trainable or source_of(m.name) != WEIGHTS for m in bad)
+        )
         if not is_bad:
             last = outbreak.began_by if census.recovered is None else max(census.recovered, outbreak.began_by)
             outbreak = replace(outbreak, last_step=last, recovered=census.step)

@@ -38,7 +38,7 @@ def trace(
     if incident and incident.stage is Stage.WEIGHT and incident.bad_weights > 1 and census.update:
         # update() may stand before the optimizer's step, or the optimizer may have spared the canary.
         measure = census.measures.get(incident.tensor)
-        return _in(outbreak, measure, STEPPED, dated - 1, inferred=True, tensor=incident.tensor)
+        return _in(outbreak, measure, STEPPED, min(dated, step - 1), inferred=True, tensor=incident.tensor)
     if incident and incident.stage is not None:
         return outbreak(
             tensor=incident.tensor, first_step=dated if incident.stage is Stage.WEIGHT else step, case=REPLAYED

@@ -10,6 +10,7 @@ HANDOVER_SECONDS = 4e-4  # of a frame, which no timer sees: the worker wakes, an
 # we disturb.
 KEYFRAME_SHARE, CENSUS_SHARE, CANARY_SHARE = 0.08, 0.17, 0.15
 WAIT_SHARE = 0.4  # on an accelerator alone, where most of the host's other costs are hidden behind the device's work
+WAIT_PATIENCE = 30.0
 
 
 class Purpose(Enum):
@@ -43,7 +44,7 @@ def accounts(overhead: float) -> dict[Purpose, Account]:
         Purpose.KEYFRAME: Account(KEYFRAME_SHARE * overhead),
         Purpose.CENSUS: Account(CENSUS_SHARE * overhead),
         Purpose.CANARY: Account(CANARY_SHARE * overhead, patience=1.0),
-        Purpose.WAIT: Account(WAIT_SHARE * overhead, patience=30.0),
+        Purpose.WAIT: Account(WAIT_SHARE * overhead, patience=WAIT_PATIENCE),
     }
 
 

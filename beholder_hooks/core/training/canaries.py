@@ -100,6 +100,7 @@ class Canaries:
         gradient = self._canaries[GRADIENTS]
         checked = gradient.step == census.step and isfinite(gradient.value)
         census = replace(census, trips=tuple(self.trips), recovered=self.recovered, gradients_checked=checked)
+        census = replace(census, last_loss_is_bad=not isfinite(self._canaries[LOSS].value))
         self.trips, self.recovered = [], None
         return census
 

@@ -60,6 +60,7 @@ class Capture:
         self.snapshots: dict[str, Snapshot] = {}
         self.unread: set[str] = set()  # tensors at which we failed
         self.incident: Incident | None = None  # if the step was run again
+        self.queued = False  # some of its tensors are on a device
         self.saw_backward = False  # its gradients are as a backward pass left them
         self.recordable: set[str] = set()  # the tensors of the recorded source
         self._options, self._guard = options, guard
@@ -123,6 +124,7 @@ class Capture:
         plan, stopwatch, tensor, snapshot = self.plan, self.stopwatch, reader.tensor, Snapshot()
         copy = reader.copy
         if reader.is_queued:
+            self.queued = True
             stopwatch.wait(lambda: reader.scale)
             if plan.census or plan.ratios:
                 stopwatch.wait(partial(reader.backend.wait, reader.array))

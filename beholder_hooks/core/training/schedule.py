@@ -19,6 +19,7 @@ from beholder_hooks.core.training.stopwatch import Stopwatch
 LAST_EARLY_UPDATE = 256
 UNRATIONED_UPDATES = 256  # after these, a canary that costs much next to a very short step skips some steps
 _CENSUS_SECONDS = 0.25
+_QUEUED_STEPS = 4
 _NEVER = 1 << 62
 
 
@@ -130,13 +131,20 @@ class Schedule:
         if self._pace:
             self._pace.restart()
 
-    def frame(self, sections: Mapping[Hashable, Section], now: float) -> dict[Hashable, Window] | None:
-        """Takes a step's live samples, and returns each section's window if it is time to show them."""
+    def frame(
+        self, sections: Mapping[Hashable, Section], now: float, queued: bool = False
+    ) -> dict[Hashable, Window] | None:
+        """Takes a step's live samples, and returns each section's window if it is time to show them.
+
+        If the step was `queued` on a device, the host may get through the next few at once, well ahead of the device.
+        """
         windows, period = self._windows, 1 / (self.demand.controls.fps or 1)
         frame, solvent_at = windows.add(sections), self.accounts[Purpose.LIVE].solvent_at
         publish = windows.length == 1 or ((windows.full or self._fresh) and now >= self._frame_at)
         if publish:
-            self._frame_at = min(max(self._frame_at, now - period / 2), now + period / 2) + period
+            self._frame_at = (
+                min(max(self._frame_at, now - period * (_QUEUED_STEPS if queued else 0.5)), now + period / 2) + period
+            )
         if windows.full:
             self.slowed = solvent_at > max(self._frame_at, now)
             publish, self._fresh = publish or self._fresh, False

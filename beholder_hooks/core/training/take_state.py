@@ -92,7 +92,8 @@ class TakeState:
             if census.measures:
                 self._store_histograms(census, plan.charged)
         self._schedule.pay(plan, capture.stopwatch, self._clock.now())
-        if plan.live and (windows := self._schedule.frame(capture.live(), self._clock.now())) is not None:
+        windows = self._schedule.frame(capture.live(), self._clock.now(), capture.queued) if plan.live else None
+        if plan.live and windows is not None:
             frame = LiveFrame(self.number, capture.step, windows, plan.live, len(capture.recordable))
             self._sink.send(frame, capture.transfers())
         self.send_notes()

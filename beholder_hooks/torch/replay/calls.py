@@ -45,6 +45,7 @@ class Call:
     kwargs: dict[str, Any] = field(default_factory=dict)
     versions: list[tuple[Any, int]] = field(default_factory=list)  # of the tensors among them
     computed: set[int] = field(default_factory=set)  # the ids of those that were part of a graph
+    outputs: list[Any] = field(default_factory=list)  # those that are not too large
     arrived: dict[str, Any] = field(default_factory=dict)  # the gradient of each output, by its suffix
     loss: Any = None  # if a trainer has told us
     size: int = 0  # bytes
@@ -174,9 +175,10 @@ class CallRecorder:
         for suffix, tensor in outputs_of(output):
             if tensor.grad_fn is not None and tensor.numel() <= MOST_VALUES and type(tensor) is torch.Tensor:
                 tensor.register_hook(partial(self._arrive, call.arrived, suffix))
-                call.size += tensor.nbytes
-                if not tensor.ndim:
-                    self._add_to_signal(tensor.detach())
+                call.outputs.append(output := tensor.detach())
+                call.size += 2 * output.nbytes
+                if not output.ndim:
+                    self._add_to_signal(output)
         self.calls.append(call)
         self._bytes += call.size
         while self._bytes > _MOST_BYTES and len(self.calls) > 1 and self.calls[0].arrived:

@@ -5,9 +5,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 
-from beholder_hooks.core.data.incident import NAN, Incident, Stage
+from beholder_hooks.core.data.incident import NAN, Incident, Link, Stage
 from beholder_hooks.core.data.sources import LOSS
 from beholder_hooks.core.measure.adapters import Investigator, Tap
 from beholder_hooks.torch import deepspeed_engine
@@ -87,21 +88,25 @@ class TorchInvestigator:
             if any(tensor._version != version for tensor, version in call.versions):
                 raise ObstacleError("the step's inputs have been changed in place since, so it cannot be run again")
             if incident := Rerun(call, names, outputs, tap, deadline).run(backward=not loss_is_bad):
-                return _with_batch(replace(incident, bad_weights=bad_weights), calls, call)
+                value = values.bad_value(_tensor(loss if call.loss is None else call.loss)) or NAN
+                ending = (Link(LOSS, "", value),) * (loss_is_bad and not call.is_loss)
+                return _with_batch(
+                    replace(incident, bad_weights=bad_weights, chain=incident.chain + ending), calls, call
+                )
         return self._blame_the_loss(calls, loss, loss_is_bad)
 
     def _blame_the_loss(self, calls: list[Call], loss: Any, loss_is_bad: bool) -> Incident:
         own = [call for call in calls if not call.is_loss]
         struck = [call for call in own if _got_bad_gradient(call) or _is_bad(call.loss)]
-        if not struck and not loss_is_bad:
+        gave_nan = any(values.bad_value(output) == NAN for call in own for output in call.outputs)
+        if gave_nan or not (struck or loss_is_bad):
             raise ObstacleError(_UNREPRODUCED)
         call = (struck or own)[-1]
         if any(arrived.ndim == 0 for arrived in call.arrived.values()) and not _got_bad_gradient(call):
             raise ObstacleError(_UNREPRODUCED)  # the model computes its own loss
         if not loss_is_bad and any(later.computed for later in own[own.index(call) + 1 :]):
             raise ObstacleError("it was made in the backward pass of code that lies between the model's modules")
-        loss = loss if call.loss is None else call.loss
-        loss = torch.tensor(loss) if isinstance(loss, float) else loss
+        loss = _tensor(loss if call.loss is None else call.loss)
         incident = _bad_data([call], Stage.TARGET) or loss_graph.blame(calls, call, batch_size_of(call), loss)
         # Compiled code, or weights that have been stepped since, may behave otherwise than our replay did.
         certain = incident.certain and bool(incident.argument or incident.suspects)
@@ -116,7 +121,7 @@ def _bad_data(calls: list[Call], stage: Stage | None = None) -> Incident | None:
         inputs = {} if stage else {n: t for n, t in inputs_of(call).items() if id(t) not in call.computed}
         for name, tensor in (inputs | dict(named_tensors({"batch": call.batch}))).items():
             if (value := values.bad_value(tensor)) == NAN or (value and not values.is_mask(tensor)):
-                rows = values.worst(values.bad_rows(tensor, batch_size_of(call)))
+                rows = values.worst(values.bad_rows(tensor, batch_size_of(call), even_all=True))
                 incident = about_input(call, name, computed=False)
                 if name not in inputs:
                     incident = Incident(Stage.TARGET, tensor=LOSS, argument=name, certain=bool(stage))
@@ -142,7 +147,11 @@ def _with_batch(incident: Incident, calls: list[Call], call: Call) -> Incident:
 
 
 def _is_bad(loss: Any) -> bool:
-    return bool(values.bad_value(torch.tensor(loss) if isinstance(loss, float) else loss))
+    return bool(values.bad_value(_tensor(loss)))
+
+
+def _tensor(loss: Any) -> Any:
+    return torch.tensor(loss) if isinstance(loss, float | np.floating) else loss
 
 
 def _got_bad_gradient(call: Call) -> bool:

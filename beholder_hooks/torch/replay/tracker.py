@@ -107,7 +107,9 @@ class Tracker(TorchDispatchMode):
     def _place(self) -> Place:
         node = self._backward_node()
         if node is not None:
-            return self._places.get(node._sequence_nr(), Place("", self._site, None))
+            place = self._places.get(node._sequence_nr(), Place("", self._site, None))
+            own, _ = source_lines.innermost(sys._getframe(2), torch.autograd.backward.__code__)
+            return Place(place.module, own, None) if own else place  # a hook, or a backward method of the user's
         user, library = source_lines.innermost(sys._getframe(2), self._entry)
         place = Place(self.modules[-1] if self.modules else "", user or self._site, library)
         self._places.setdefault(torch._C._autograd._get_sequence_nr() - 1, place)
@@ -124,7 +126,7 @@ class Tracker(TorchDispatchMode):
             if incident is None or (incident.stage is not Stage.WEIGHT and value != NAN and _is_meant(whole, incident)):
                 return Taint(-1, None)
             incident = replace(incident, value=value, index=values.first_bad(whole))
-            rows = None if incident.stage is Stage.WEIGHT else values.bad_rows(whole, self._batch_size)
+            rows = None if incident.stage is Stage.WEIGHT else values.bad_rows(whole, self._batch_size, True)
             self._taints[storage] = Taint(next(self._order), incident, rows)
         return self._taints[storage]
 

@@ -41,8 +41,8 @@ def first_bad(tensor: Any) -> tuple[int, ...]:
     return tuple(map(int, np.unravel_index(BACKEND.first_bad(tensor.detach()), tuple(tensor.shape))))
 
 
-def bad_rows(tensor: Any, batch_size: int | None) -> tuple[int, ...] | None:
-    """The rows that have any, worst first. None if its rows are not the batch's, or if all of them have."""
+def bad_rows(tensor: Any, batch_size: int | None, even_all: bool = False) -> tuple[int, ...] | None:
+    """The rows that have any, worst first. None if they are not the batch's rows, or are all of them."""
     if not is_plain(tensor) or not tensor.ndim or len(tensor) != batch_size:
         return None
     # An infinity beside a NaN is likely to be a mask's.
@@ -50,7 +50,7 @@ def bad_rows(tensor: Any, batch_size: int | None) -> tuple[int, ...] | None:
     blocks = tensor.detach().split(max(DEVICE_PIECE // tensor[0].numel(), 1))
     counts = torch.cat([test(block).reshape(len(block), -1).sum(1) for block in blocks])
     rows = [row for row, count in sorted(enumerate(counts.tolist()), key=lambda pair: -pair[1]) if count]
-    return tuple(rows) if 0 < len(rows) < max(len(tensor), 2) else None
+    return tuple(rows) if 0 < len(rows) < max(len(tensor), 2) + even_all else None
 
 
 def worst(rows: tuple[int, ...] | None) -> tuple[int, ...]:
