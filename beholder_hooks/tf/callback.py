@@ -58,7 +58,8 @@ class BeholderCallback(_callback_class()):  # type: ignore[misc]
         try:  # this costs nothing, while `with guard(...)` makes four calls at every step
             if self._fit is None:  # not earlier: another callback may restore a checkpoint in on_train_begin
                 model = self.model
-                self._fit = Fit(model, Steps(model), self._holder.start(self._logdir, KerasModel(model, self._probe)))
+                adapter = KerasModel(model, self._probe, in_fit=True)
+                self._fit = Fit(model, Steps(model), self._holder.start(self._logdir, adapter))
             self._fit.begin_batch(batch)
         except Exception as error:
             self._holder.guard.fail("follow fit()", "", error)

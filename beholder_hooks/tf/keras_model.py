@@ -5,20 +5,20 @@ from functools import partial
 from typing import Any
 
 from beholder_hooks.core.data import layout
-from beholder_hooks.core.data.census import parent_of
 from beholder_hooks.core.data.layout import Axes, Shape
 from beholder_hooks.core.data.sources import ACTIVATIONS, GRADIENTS, WEIGHTS
 from beholder_hooks.core.measure.adapters import ModelAdapter
-from beholder_hooks.core.measure.tensors import Tensor, holding, parts
+from beholder_hooks.core.measure.tensors import Tensor, holding
+from beholder_hooks.tf.activations import activations
+from beholder_hooks.tf.investigator import FitInvestigator
 from beholder_hooks.tf.probe import Probe, Probed
 from beholder_hooks.tf.variables import is_keras_3, name_of
 
 _NOTE = "from the probe batch"
-_RECTIFIERS = ("relu", "relu6", "gelu", "silu", "swish", "mish", "hard_silu")
 
 
 class KerasModel(ModelAdapter):
-    def __init__(self, model: Any, batch: Any = None) -> None:
+    def __init__(self, model: Any, batch: Any = None, *, in_fit: bool = False) -> None:
         self.model = model
         strategy = getattr(model, "distribute_strategy", None)
         # Outside the strategy's own step, a pass might start a collective.
@@ -27,6 +27,9 @@ class KerasModel(ModelAdapter):
         self.probed = self._probe is not None
         self._places: dict[int, tuple[str, int]] = {}
         self._probed: Probed | None = None
+        self.investigator: FitInvestigator | None = None
+        if in_fit:
+            self.investigator = FitInvestigator(model, lambda: [each for _, each in self._weights()], self._value)
 
     def tensors(self, source: str) -> Iterator[Tensor]:
         if source == WEIGHTS:
@@ -35,6 +38,8 @@ class KerasModel(ModelAdapter):
                 learns = id(variable) in trainable
                 read, note = partial(self._value, variable), "" if learns else "not trainable"
                 yield Tensor(name_of(variable), read, _axes(layer), note, trainable=learns)
+        elif source == ACTIVATIONS and self.investigator and self.investigator.has_shown:
+            return  # those of the bad batch say more than the probe's, which would take their place
         elif self._probe is not None and source in (GRADIENTS, ACTIVATIONS):
             if self._probed is None:
                 self._probed = Probed()
@@ -43,7 +48,8 @@ class KerasModel(ModelAdapter):
                 except Exception:  # a custom train_step may have no loss that we can compute
                     self._probed = self._probe.run(gradients=False)
                     raise
-            yield from self._gradients(self._probed) if source == GRADIENTS else _activations(self._probed)
+            probed = self._probed
+            yield from self._gradients(probed) if source == GRADIENTS else activations(probed.outputs, _NOTE)
 
     def disarm(self) -> None:
         self._probed = None
@@ -103,24 +109,6 @@ class KerasModel(ModelAdapter):
                 self._places.update({id(each): (group, at) for at, each in enumerate(getattr(self.model, group))})
         group, at = self._places[id(variable)]
         return state[group][at]
-
-
-def _activations(probed: Probed) -> Iterator[Tensor]:
-    for layer, output in probed.outputs:
-        is_first = getattr(layer, "data_format", None) == "channels_first"
-        axes = layout.channels_first if is_first else layout.channels_last
-        # Named as the layer's weights are, so that the rules can tell which belong together.
-        own = [*getattr(layer, "_trainable_variables", ()), *getattr(layer, "_trainable_weights", ())]
-        name = (parent_of(name_of(own[0])) if own else "") or getattr(layer, "path", None) or layer.name
-        for suffix, array in parts(output, lambda part: hasattr(part, "shape")):
-            yield Tensor(name + suffix, holding(array), axes, _NOTE, role=_role(layer))
-
-
-def _role(layer: Any) -> str:
-    activation = (
-        "relu" if type(layer).__name__ == "ReLU" else getattr(getattr(layer, "activation", None), "__name__", "")
-    )
-    return "rectifier" if activation in _RECTIFIERS else activation if activation in ("tanh", "sigmoid") else ""
 
 
 def _axes(layer: Any) -> Callable[[Shape], Axes]:

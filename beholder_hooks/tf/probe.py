@@ -6,7 +6,7 @@ whatever state a layer or a loss updates is discarded or put back.
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from importlib import import_module
@@ -133,6 +133,26 @@ class _JaxPass:
         return loss, outputs, backward(import_module("jax.numpy").full_like(loss, scale))[0]
 
 
+def forward_with(model: Any, batch: Batch, state: list[tuple[Any, Any]], with_loss: bool) -> tuple[Any, Outputs]:
+    """One eager pass, in which each variable of `state` has the value beside it."""
+    with _random_state_kept(), ExitStack() as stack:
+        if not hasattr(model, "stateless_call"):
+            for variable, value in state:
+                if value is not variable:
+                    stack.callback(variable.assign, _copy_of(variable))
+                    variable.assign(value)
+            return _on_tf_keras(model, batch, None, with_loss)[:2]
+        keras = import_module("keras")
+        if keras.backend.backend() == "torch":
+            stack.enter_context(import_module("torch").no_grad())
+        batch = keras.tree.map_structure(lambda part: part if part is None else _tensor(keras, part), batch)
+        return _stateless_forward(model, batch, with_loss, state)
+
+
+def _copy_of(variable: Any) -> Any:
+    return import_module("tensorflow").identity(getattr(variable, "_variable", variable))
+
+
 def _wait_for(results: list[Any]) -> None:
     """Waits for the first array, which a device computes last. The core would count that wait as the user's time."""
     for result in results:
@@ -162,15 +182,15 @@ def _tensor(keras: Any, part: Any) -> Any:
     return keras.ops.convert_to_tensor(part.astype(keras.config.floatx()) if is_wide else part)
 
 
-def _on_tf_keras(model: Any, batch: Batch, scale: float | None) -> Pass:
+def _on_tf_keras(model: Any, batch: Batch, scale: float | None, with_loss: bool = False) -> Pass:
     tf = import_module("tensorflow")
     batch = tf.nest.map_structure(lambda part: part if part is None else tf.convert_to_tensor(part), batch)
     metrics = [variable for metric in model.metrics for variable in metric.variables]
     # Batch normalisation updates its statistics only while it is trainable, and metrics are not.
-    kept = [(v, tf.identity(getattr(v, "_variable", v))) for v in (*model.non_trainable_variables, *metrics)]
+    kept = [(v, _copy_of(v)) for v in (*model.non_trainable_variables, *metrics)]
     try:
         with tf.GradientTape(watch_accessed_variables=scale is not None) as tape:
-            loss, outputs = _forward(model, batch, scale is not None)
+            loss, outputs = _forward(model, batch, with_loss or scale is not None)
             scaled = None if scale is None else loss * scale
         found = [] if scaled is None else tape.gradient(scaled, model.trainable_variables)
     finally:
@@ -192,9 +212,8 @@ def _forward(model: Any, batch: Batch, with_loss: bool) -> tuple[Any, Outputs]:
     return (model.compute_loss(x, y, predicted, weight) if with_loss else None), outputs
 
 
-@contextmanager
-def _recording(layer: Any, outputs: Outputs) -> Iterator[None]:
-    call, own = layer.call, vars(layer).get("call")
+def _recording(layer: Any, outputs: Outputs) -> AbstractContextManager[None]:
+    call = layer.call
     is_norm = any(kind.__name__ == "BatchNormalization" for kind in type(layer).__mro__)
 
     def recorded(*arguments: Any, **keywords: Any) -> Any:
@@ -204,7 +223,14 @@ def _recording(layer: Any, outputs: Outputs) -> Iterator[None]:
         outputs.append((layer, output))
         return output
 
-    vars(layer)["call"] = recorded
+    return calling(layer, recorded)
+
+
+@contextmanager
+def calling(layer: Any, instead: Callable[..., Any]) -> Iterator[None]:
+    """Replaces the layer's `call`, past the tracking of its attributes."""
+    own = vars(layer).get("call")
+    vars(layer)["call"] = instead
     try:
         yield
     finally:
