@@ -72,7 +72,7 @@ def test_a_nan_after_an_epoch_of_unknown_size_has_its_own_step(logdir):
     train(linear(), data, Callback(logdir, strict=True), count, witness, epochs=3)
     first = min(step for step, (kernel, _) in witness.weights.items() if np.isnan(kernel).any())
     (finding,) = read_run(logdir).findings()
-    assert (finding.kind, finding.first_step, finding.last_step) == ("non_finite", first, first)
+    assert (finding.kind, finding.first_step) == ("non_finite", first) and f"at step {first} " in finding.message
 
 
 def test_an_update_that_the_loss_scaler_skips_counts_only_if_the_optimizer_counts_it(logdir):
