@@ -43,10 +43,7 @@ class FitInvestigator:
         if hasattr(self._model, "stateless_call") and callable(getattr(self._model, "train_function", None)):
             self._feed = Feed(self._model)
 
-    def signal(self) -> None:
-        return None
-
-    def forget(self) -> None:
+    def forget(self, thorough: bool) -> None:
         self.has_shown = self._is_first_step = False
         if self._feed is not None:
             self._feed.forget()

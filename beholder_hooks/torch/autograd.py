@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from beholder_hooks.torch import dynamo
-from beholder_hooks.torch.tracing import is_tracing
+from beholder_hooks.torch.tracing import is_tracing, is_tracing_on_host
 
 _MARK_VALUES = 64
 
@@ -15,12 +15,14 @@ class TorchAutograd:
     """Implements `adapters.Autograd`."""
 
     def hook(self, parameter: Any, callback: Callable[[], None]) -> Callable[[], None] | None:
-        if not (parameter.requires_grad and parameter.is_leaf):
+        if not (parameter.requires_grad and parameter.is_leaf) or dynamo.compiles_backward_hooks():
             return None
+
+        is_inert = is_tracing_on_host if parameter.is_cpu and not torch.cuda.is_initialized() else is_tracing
 
         @dynamo.never_compiled
         def accumulated(_: Any) -> None:
-            if not is_tracing():
+            if not is_inert():
                 callback()
 
         return parameter.register_post_accumulate_grad_hook(accumulated).remove

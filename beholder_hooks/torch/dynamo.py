@@ -32,6 +32,11 @@ def eagerly() -> AbstractContextManager[Any]:
     return nullcontext() if _converter() is None else torch.compiler.set_stance("force_eager")
 
 
+def compiles_backward_hooks() -> bool:
+    """Whether compiled autograd is on, which would compile again whenever a hook of ours came or went."""
+    return bool(getattr(sys.modules.get("torch._dynamo.config"), "compiled_autograd", False))
+
+
 def minds_global_hooks(table: str) -> bool:
     """Whether there is compiled code that checks that table of global hooks, and is compiled again if it differs."""
     compiled = getattr(_converter(), "input_codes", None)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from torch.compiler import is_compiling
 from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
 from torch.utils.hooks import RemovableHandle
 
@@ -28,6 +29,7 @@ class Observer:
     def __init__(self, see: Callable[..., None], before: bool = False) -> None:
         self.see = see
         self.paused = False
+        self.is_inert = is_tracing
         # To torch.compile.
         self.gave_way = dynamo.minds_global_hooks("_global_forward_pre_hooks" if before else "_global_forward_hooks")
         self._hook = _HOOKS.before if before else _HOOKS.after
@@ -37,7 +39,13 @@ class Observer:
     def pause(self, paused: bool) -> None:
         """While all observers are, there is no hook, and modules run at full speed."""
         self.paused = paused
-        self._hook.refresh()
+        hook = self._hook
+        if hook.observers != (self,):
+            hook.refresh()
+        elif paused:
+            hook.table.pop(hook.key, None)
+        else:
+            hook.table[hook.key] = hook.function
 
     def leave(self) -> None:
         _HOOKS.discard(self._hook, self)
@@ -49,20 +57,20 @@ class _Hook:
     def __init__(self, table: Any) -> None:
         self.observers: tuple[Observer, ...] = ()
         self.table, self.key = table, RemovableHandle(table).id
-        self._function = self._on_forward
+        self.function = self._on_forward
 
     def refresh(self) -> None:
         for observer in self.observers:
             if not observer.paused:
-                self.table[self.key] = self._function
+                self.table[self.key] = self.function
                 return
         self.table.pop(self.key, None)
 
     @dynamo.never_compiled
     def _on_forward(self, *arguments: Any) -> None:
-        if not is_tracing():
+        if not is_compiling():  # first, and alone: dynamo takes it for a constant and reads no further
             for observer in self.observers:
-                if not observer.paused:
+                if not observer.paused and not observer.is_inert():
                     observer.see(*arguments)
 
 

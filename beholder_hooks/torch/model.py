@@ -11,7 +11,7 @@ from beholder_hooks.core.data import layout
 from beholder_hooks.core.data.layout import Axes, Shape
 from beholder_hooks.core.data.sources import ACTIVATIONS, GRADIENTS, WEIGHTS
 from beholder_hooks.core.measure.adapters import ModelAdapter, Tap
-from beholder_hooks.core.measure.tensors import Tensor
+from beholder_hooks.core.measure.tensors import Tensor, holding
 from beholder_hooks.torch import deepspeed_engine
 from beholder_hooks.torch.activations import Activations
 from beholder_hooks.torch.deepspeed_lookup import DeepSpeedAutograd, Lookup
@@ -62,15 +62,22 @@ class TorchModel(ModelAdapter):
             return Tensor(name, gradient, axes, note, shown=shown, scale=deepspeed.factor, owner=read)
         if source == GRADIENTS:
             scale = partial(self.scaling.factor, read)
-            return Tensor(name, partial(_gradient, self.deepspeed, read), axes, shard, scale=scale, owner=read)
+            return Tensor(
+                name,
+                partial(_gradient, self.deepspeed, read),
+                axes,
+                shard,
+                scale=scale,
+                owner=read,
+                pin=None if shard else _pin_gradient,
+            )
         if deepspeed_engine.is_partitioned(value):
             note = deepspeed_engine.shard_note(value) + "; frozen" * (not value.requires_grad)
             own = partial(_then, deepspeed_engine.weight_shard, read)
             return Tensor(name, own, axes, note, trainable=value.requires_grad)
         if read.args[2] == "_parameters":  # those of a loaded TorchScript module are plain tensors
-            return Tensor(
-                name, read, axes, shard or "frozen" * (not value.requires_grad), trainable=value.requires_grad
-            )
+            note, pin = shard or "frozen" * (not value.requires_grad), None if shard else _pin_weight
+            return Tensor(name, read, axes, note, trainable=value.requires_grad, pin=pin)
         return Tensor(name, read, axes, "buffer", shown=not name.endswith("num_batches_tracked"))
 
     def arm(self, tap: Tap) -> None:
@@ -108,6 +115,15 @@ def _look_up(module: Any, path: tuple[str, ...], table: str, key: str) -> Any:
     except (KeyError, AttributeError):
         return None
     return value if type(value) is nn.Parameter or not isinstance(value, _UNINITIALIZED) else None
+
+
+def _pin_weight(tensor: Tensor) -> Callable[[], Any]:
+    return holding(tensor.read())
+
+
+def _pin_gradient(tensor: Tensor) -> Callable[[], Any]:
+    parameter = tensor.owner and tensor.owner()
+    return partial(getattr, parameter, "grad") if type(parameter) is nn.Parameter else tensor.read
 
 
 def _then(function: Callable[[Any], Any], read: Callable[[], Any]) -> Any:

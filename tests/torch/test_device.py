@@ -43,9 +43,9 @@ def train(model, device=None, bad_batch=None, clip=False, waits=False):
     for step in itertools.count():
         optimizer.zero_grad()
         batch = torch.randn(4, 8, device=model[0].weight.device)
+        loss = model(batch * (torch.nan if step == bad_batch else 1)).square().mean()
         if device:
             device.queue(0.3, launch=0.03)
-        loss = model(batch * (torch.nan if step == bad_batch else 1)).square().mean()
         loss.backward()
         if clip:
             nn.utils.clip_grad_norm_(model.parameters(), 1.0)
@@ -98,7 +98,7 @@ def test_every_long_step_gets_a_true_frame_without_holding_the_device_up(logdir,
 def test_if_waiting_would_leave_the_device_idle_while_data_loads_we_seldom_wait(logdir, device):
     model = network()
     with Beholder(logdir, model, strict=True) as beholder:
-        for step, loss in enumerate(itertools.islice(train(model, device), 700)):
+        for step, loss in enumerate(itertools.islice(train(model, device), 900)):
             if step == 300:
                 started, busy = device.now(), device.busy
             beholder.update(loss=loss)

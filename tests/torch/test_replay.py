@@ -36,7 +36,7 @@ def only_finding(logdir, model, **settings):
         for loss in train(model, **settings):
             beholder.update(loss=loss)
     (finding,) = read_run(logdir).findings()
-    assert finding.first_step == FAULT
+    assert finding.first_step == settings.get("faults", [FAULT])[0]
     return finding
 
 
@@ -64,6 +64,27 @@ def test_an_operation_is_named_with_its_line_its_example_and_its_reason(logdir, 
     assert_culprit(finding, operation)
     assert reason in finding.message and ("gradient of" in finding.message) == ("slope" in reason or "1 or" in reason)
     assert "activations/middle" in read_run(logdir).frame(FAULT) and finding.chain[0].code.endswith("# culprit")
+
+
+LATE = 1100  # by which only the inputs of short steps are kept
+
+
+@pytest.mark.parametrize("name", ["a masked row", "sqrt's slope"])
+def test_late_in_a_run_of_short_steps_an_operation_is_still_named(logdir, name):
+    operation, _, function = OPERATIONS[name]
+    finding = only_finding(logdir, Net(Middle(function)), steps=LATE + 2, faults=(LATE,))
+    assert_culprit(finding, operation)
+    assert "probably" not in finding.message
+
+
+def test_late_in_a_run_of_short_steps_the_loss_function_is_still_suspected(logdir):
+    late = {"steps": LATE + 2, "faults": (LATE,)}
+    root = only_finding(logdir / "a", Net(), meddle=lambda b: b["y"][ROW].zero_(), criterion=RootLoss().forward, **late)
+    target = only_finding(logdir / "b", Net(), meddle=poison("y"), **late)
+    assert [(each.operation, "probably" in each.message) for each in (root, target)] == [
+        ("sqrt", True),
+        ("target", True),
+    ]
 
 
 def test_a_masks_infinity_and_a_nan_that_goes_nowhere_are_not_the_cause(logdir):

@@ -69,8 +69,8 @@ _REASONS = {
     ),
 }
 _ADVICE = {
-    Stage.INPUT: "The model is not at fault. Look for missing values in the data, or a division in its preparation.",
-    Stage.TARGET: "The model's output was finite. Look for missing or out-of-range values in the targets.",
+    Stage.INPUT: "Look for missing values in the data, or a division in its preparation.",
+    Stage.TARGET: "Look for missing or out-of-range values in the targets.",
     Stage.WEIGHT: "Look at what wrote to it: its initialisation, a checkpoint, or code that changes weights in place.",
     Stage.FORWARD: "Look at the values that go into it.",
     Stage.BACKWARD: "The forward pass was finite. Look at the values that go into it.",
@@ -105,7 +105,7 @@ def advice(incident: Incident) -> str:
     own = _REASONS[incident.reason][1] if incident.reason else _ADVICE[incident.stage]
     if incident.stage is not Stage.LOSS:
         return own
-    return f"The model's output was finite, and we cannot run the loss function again to make sure. {own}"
+    return f"The model was finite when we ran it again; we cannot do that with the loss function. {own}"
 
 
 def _place(incident: Incident) -> str:

@@ -54,11 +54,7 @@ class Investigator(Protocol):
     """Keeps what it takes to run the step again, and does so when a value has turned non-finite."""
 
     def start(self, on_call: Callable[[], None]) -> None:
-        """From now on it keeps each step's inputs. `on_call` is told when the model is about to run."""
-
-    def signal(self) -> Any:
-        """A scalar that is non-finite if a result of the model, or the gradient that arrived there, has been since the
-        last call. None if there is none."""
+        """From now on it keeps each step's inputs. `on_call` is told when a module is about to run."""
 
     def investigate(self, tap: Tap, loss: Any, weights_intact: bool) -> Incident:
         """Leaves no trace in training. The activations go to `tap`.
@@ -66,8 +62,8 @@ class Investigator(Protocol):
         `loss` is the step's, if it is known. Unless `weights_intact`, an optimizer may have changed them since.
         """
 
-    def forget(self) -> None:
-        """The step is over."""
+    def forget(self, thorough: bool) -> None:
+        """The step is over. Unless `thorough`, the next is so short that only the least should be kept of it."""
 
     def stop(self) -> None: ...
 

@@ -22,6 +22,7 @@ class Tensor:
     role: str = ""  # of an activation: "rectifier", "tanh", "sigmoid", or "weighted" for a layer with a kernel
     scale: Callable[[], float] | None = None  # what a gradient is to be divided by
     owner: Callable[[], Any] | None = None  # a gradient's parameter
+    pin: "Callable[[Tensor], Callable[[], Any]] | None" = None  # makes a quicker `read`, blind to a replaced layer
 
 
 def holding(array: Any) -> Callable[[], Any]:

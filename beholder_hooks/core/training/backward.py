@@ -51,6 +51,7 @@ class BackwardPasses:
         self._adapter, self._autograd, self._guard, self._on_canary = adapter, autograd, guard, on_canary
         self._on_read = on_read
         self._canary: Any = None
+        self._averaged = False
         self._unhook_canary: Callable[[], None] | None = None
         self._capture: Capture | None = None
         self._followed: dict[str, _Followed] = {}
@@ -61,7 +62,7 @@ class BackwardPasses:
         self._first_needed: dict[str, int] = {}
 
     def watch_canary(self, tensor: Tensor | None) -> None:
-        parameter = tensor and tensor.owner and tensor.owner()
+        parameter, self._averaged = tensor and tensor.owner and tensor.owner(), self._autograd.averages()
         if parameter is not self._canary:
             if self._unhook_canary is not None:
                 self._unhook_canary()
@@ -102,7 +103,7 @@ class BackwardPasses:
 
     def _canary_reached(self) -> None:
         self.saw_canary = True
-        if self._autograd.averages():
+        if self._averaged:
             self._autograd.after_pass(self._on_canary)
         else:
             self._on_canary()

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from beholder_hooks.core.data.census import Census, Trip
+from beholder_hooks.core.data.census import Census, Measure, Trip
 from beholder_hooks.core.data.sources import ARRAYS, GRADIENTS, LOSS, WEIGHTS, in_source
 from beholder_hooks.core.measure import backends
 from beholder_hooks.core.measure.backends import GAUGE_VALUES, Pending
@@ -25,7 +25,7 @@ from beholder_hooks.core.measure.tensors import Tensor
 from beholder_hooks.core.training.catalog import Catalog
 from beholder_hooks.core.training.guard import Guard
 
-ARRIVING = "arriving gradient"  # at the model's output: it shows a NaN that a mask keeps from the earliest layer
+LAST_GRADIENT = "last layer's gradient"  # it shows a NaN that a mask keeps from the earliest layer
 SURGE = 30  # a loss or gradient this many times its earlier level asks for a census
 _MOST_PENDING, _MOST_TRIPS, _MOST_LOSSES = 256, 64, 1000
 _LOSS_WAIT = 1.0  # seconds: a framework's thread reports the loss, and it may never do so
@@ -33,11 +33,12 @@ _LARGEST = sys.float_info.max
 
 
 class _Canary:
-    __slots__ = ("bound", "cheap", "gauge", "history", "pending", "source", "step", "tensor", "type", "value")
+    __slots__ = ("bound", "cheap", "gauge", "history", "pending", "read", "source", "step", "tensor", "type", "value")
 
     def __init__(self, source: str) -> None:
         self.source = source
         self.tensor: Tensor | None = None
+        self.read: Callable[[], Any] | None = None
         self.step: int | None = None
         self.value = 0.0
         self.bound = 0.0 if source in (LOSS, GRADIENTS) else _LARGEST  # up to this size, a figure is no news
@@ -48,11 +49,11 @@ class _Canary:
         self.gauge: Callable[[Any], float | Pending]
 
     def figure(self, given: Any) -> float | Pending | None:
-        array = self.tensor.read() if self.tensor else _first(given) if self.source == ARRAYS else given
+        array = self.read() if self.read else _first(given) if self.source == ARRAYS else given
         if array is None:
             return None
         if type(array) is not self.type:
-            signed = self.source in (LOSS, ARRIVING)
+            signed = self.source == LOSS
             shortcut = backends.shortcut_for(array, signed)
             self.gauge = shortcut or partial(backends.figure_of, signed=signed)
             self.type, self.cheap = type(array), shortcut is not None
@@ -68,7 +69,7 @@ class Canaries:
         self.pending = False  # a device has yet to deliver a figure
         self._guard = guard
         self._canaries = {
-            source: _Canary(source) for source in (WEIGHTS, GRADIENTS, ARRIVING, ARRAYS, LOSS)
+            source: _Canary(source) for source in (WEIGHTS, GRADIENTS, LAST_GRADIENT, ARRAYS, LOSS)
         }  # as collected
 
     @property
@@ -84,6 +85,11 @@ class Canaries:
 
     def tensor(self, source: str) -> Tensor | None:
         return self._canaries[source].tensor
+
+    def marker(self) -> Pending | None:
+        """Of the device's queue as it is now."""
+        figure = self._canaries[WEIGHTS].figure(None)
+        return None if isinstance(figure, float) else figure
 
     def loss_at(self, step: int) -> float | None:
         canary = self._canaries[LOSS]
@@ -105,21 +111,29 @@ class Canaries:
         return census
 
     def choose(self, census: Census, catalog: Catalog) -> None:
-        """The smallest tensor of the earliest layer that learns and has a small one."""
         if self.fixed and self.tensor(WEIGHTS) is not None:
             return
         learning = [m for m in census.of(WEIGHTS) if m.trainable and m.health.count and not m.health.non_finite]
         reached = [m for m in learning if in_source(GRADIENTS, m.name) in census.measures] or learning
         if not reached:
             return
-        first = next((m for m in reached if m.health.count <= GAUGE_VALUES), reached[0])
-        smallest = min((m for m in reached if m.layer == first.layer), key=lambda m: m.health.count)
-        for source in (WEIGHTS,) if census.probed else (WEIGHTS, GRADIENTS):
-            if tensor := catalog.tensors(source).get(in_source(source, smallest.name)):
-                canary = self._canaries[source]
+        first = _smallest_of_first_layer(reached)
+        chosen = [(WEIGHTS, WEIGHTS, first)]
+        if not census.probed:
+            chosen += [
+                (GRADIENTS, GRADIENTS, first),
+                (LAST_GRADIENT, GRADIENTS, _smallest_of_first_layer(reached[::-1])),
+            ]
+        for key, source, measure in chosen:
+            if tensor := catalog.tensors(source).get(in_source(source, measure.name)):
+                canary = self._canaries[key]
                 if canary.tensor is not None and canary.tensor.name != tensor.name:
-                    canary = self._canaries[source] = _Canary(source)
-                canary.tensor, canary.type = tensor, None
+                    canary = self._canaries[key] = _Canary(key)
+                canary.tensor, canary.read, canary.type = (
+                    tensor,
+                    tensor.pin(tensor) if tensor.pin else tensor.read,
+                    None,
+                )
                 # Gradients that were taken during the step have been clipped since.
                 if canary.step is None and source not in catalog.adapter.in_step_sources and not census.scaled:
                     self.check(source, census.step)
@@ -148,7 +162,7 @@ class Canaries:
     def correct(self, forecast: int, step: int) -> None:
         """The gradients were checked while the step ran, before its number was known."""
         self.trips = [replace(t, step=step) if (t.source, t.step) == (GRADIENTS, forecast) else t for t in self.trips]
-        for canary in (self._canaries[GRADIENTS], self._canaries[ARRIVING]):
+        for canary in (self._canaries[GRADIENTS], self._canaries[LAST_GRADIENT]):
             if canary.step == forecast:
                 canary.step = step
             for at, (checked, figure) in enumerate(list(canary.pending)):
@@ -173,7 +187,7 @@ class Canaries:
         canary = self._canaries[source]
         if canary.step != step:
             return source != GRADIENTS
-        canary.type = None
+        canary.type, canary.read = None, canary.tensor.read if canary.tensor else None
         figure = canary.figure(arrays)
         return repr(figure if figure is None or isinstance(figure, float) else figure.result()) == repr(canary.value)
 
@@ -187,7 +201,7 @@ class Canaries:
     def _note(self, canary: _Canary, step: int, value: float) -> None:
         if not -inf < value < inf:
             if isfinite(canary.value) and len(self.trips) < _MOST_TRIPS:
-                source = GRADIENTS if canary.source == ARRIVING else canary.source
+                source = GRADIENTS if canary.source == LAST_GRADIENT else canary.source
                 self.trips.append(Trip(source, self._last_clean(canary), step))
         elif not isfinite(canary.value):
             self.surged = True  # a census will tell whether training has recovered
@@ -197,6 +211,12 @@ class Canaries:
             canary.bound = min(SURGE * abs(value), _LARGEST)
         canary.step, canary.value = step, value
         canary.history.append(value)
+
+
+def _smallest_of_first_layer(weights: list[Measure]) -> Measure:
+    """Of the first layer that has a small tensor."""
+    first = next((m for m in weights if m.health.count <= GAUGE_VALUES), weights[0])
+    return min((m for m in weights if m.layer == first.layer), key=lambda m: m.health.count)
 
 
 def _first(arrays: Any) -> Any:

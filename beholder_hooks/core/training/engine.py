@@ -17,12 +17,13 @@ from beholder_hooks.core.data.problem import Problem
 from beholder_hooks.core.data.sources import ARRAYS, GRADIENTS, LOSS, WEIGHTS
 from beholder_hooks.core.files.folder import STORE, Folder
 from beholder_hooks.core.measure.adapters import ModelAdapter
+from beholder_hooks.core.measure.backends import Pending
 from beholder_hooks.core.measure.tensors import Tensor
 from beholder_hooks.core.training import clock as clocks
 from beholder_hooks.core.training import ranks
 from beholder_hooks.core.training.backward import BackwardPasses
 from beholder_hooks.core.training.budget import Purpose
-from beholder_hooks.core.training.canaries import ARRIVING
+from beholder_hooks.core.training.canaries import LAST_GRADIENT
 from beholder_hooks.core.training.capture import Capture, Snapshot
 from beholder_hooks.core.training.capturer import Capturer
 from beholder_hooks.core.training.catalog import NOTHING, Catalog, Given
@@ -36,6 +37,8 @@ from beholder_hooks.core.training.steps import Steps
 from beholder_hooks.core.training.take_state import TakeState
 from beholder_hooks.core.training.worker_link import WorkerLink
 
+# Keeping all that a replay can use is affordable for this many updates, and then for steps of 50 ms at 2% overhead.
+_THOROUGH_UPDATES, _THOROUGH_SECONDS = 1024, 0.001
 _engines: "weakref.WeakSet[Engine]" = weakref.WeakSet()
 
 
@@ -79,7 +82,8 @@ class Engine:
         )
         self._capturer = Capturer(self._catalog, self._schedule, self._backward, options, self._now, self.guard)
         self._investigator = adapter.investigator if self._checks else None
-        self._device_wait = DeviceWait(self._schedule.accounts[Purpose.WAIT], self._now)
+        self._device_wait = DeviceWait(self._schedule.accounts[Purpose.WAIT], self._now, self._marker)
+        self._stepped_at, self._long_step = self._now(), _THOROUGH_SECONDS / options.overhead
         if self._investigator:
             with self.guard("keep the inputs"):
                 self._investigator.start(self._device_wait.model_called)
@@ -92,7 +96,7 @@ class Engine:
     def begin(self, step: int | None = None) -> Capture | None:
         """Opens the coming step's capture, if anything of it must be taken while the step runs."""
         if not self.closed:
-            self._capturer.before(self._take, self._steps.forecast(step))
+            self._capturer.before(self._take, self._steps.next if step is None else step + self._steps.offset)
         return self._capturer.current
 
     def may_skip(self) -> bool:
@@ -113,8 +117,8 @@ class Engine:
         """The gradients, or those for which `belongs` holds, are complete and not yet clipped."""
         if self.closed:
             return
-        step, canaries = self._steps.forecast(step), self._take.canaries
-        if (canary := canaries.tensor(GRADIENTS)) and not self.adapter.scaled() and belongs(canary):
+        step, canaries = step + self._steps.offset, self._take.canaries
+        if (canary := canaries.tensor(GRADIENTS)) and not self._take.scaled and belongs(canary):
             self._check_gradients(step)
         if self._capturer.current is not None or canaries.trips:
             self._capturer.during(self._take, step, belongs, note, extra_seconds)
@@ -122,36 +126,34 @@ class Engine:
     def note_loss(self, step: int, loss: Any) -> None:
         """For a framework that tells of the loss apart from the step."""
         if self._checks and not self.closed:
-            self._take.canaries.check(LOSS, self._steps.forecast(step), loss)
+            self._take.canaries.check(LOSS, step + self._steps.offset, loss)
 
     def step(self, step: Any = None, given: Given = NOTHING, loss: Any = None) -> None:
         """One training step is done. With nothing due, this checks the canaries, reads a clock and returns."""
-        if self.closed or self.adapter.is_capturing():
+        take, steps = self._take, self._steps
+        if self.closed or (not take.on_host and self.adapter.is_capturing()):
             return
-        forecast, take = self._steps.forecast(), self._take
-        step = self._steps.advance(step)
+        forecast, step = steps.next, steps.advance(step)
         if take.last_step is None or step < take.last_step:
             take = self._open_take(step)
         elif step != forecast and self._backward:
             take.canaries.correct(forecast, step)
-        self._catalog.given = given
+        self._catalog.given, now = given, self._now()
+        is_long, self._stepped_at = now - self._stepped_at > self._long_step, now
         try:
             if replies := self._sink.exchange(take.number, step):
                 self._answer(replies)
             unusual = self._checks and self._check(step, given[1], loss)
-            if (
-                unusual
-                or self._capturer.current
-                or self._schedule.is_due(self._now(), take.updates, step, take.last_step)
-            ):
+            if unusual or self._capturer.current or self._schedule.is_due(now, take.updates, step, take.last_step):
                 with self.guard("capture a step"):
                     self._announce(self._capturer.after(take, step, loss))
                     self._schedule.request(census=take.wants_another_look())
         finally:
             take.updates, take.last_step = take.updates + 1, step
             if self._investigator:
-                self._investigator.forget()
-                self._device_wait.step_ended()
+                self._investigator.forget(is_long or take.updates < _THOROUGH_UPDATES)
+                if not take.on_host:
+                    self._device_wait.step_ended()
         if self.guard.errors is not take.notes.errors:
             take.send_notes()
 
@@ -230,7 +232,7 @@ class Engine:
                 canaries.check(LOSS, step, loss)
             if backward and backward.saw_canary:
                 backward.saw_canary = False
-            elif (backward or GRADIENTS not in adapter.in_step_sources) and not adapter.scaled():
+            elif (backward or GRADIENTS not in adapter.in_step_sources) and not take.scaled:
                 canaries.check(GRADIENTS, step)
             if canaries.weights_are_cheap or loss is None or canaries.trips:
                 canaries.check(WEIGHTS, step)
@@ -256,12 +258,13 @@ class Engine:
         canaries = self._take.canaries
         canaries.check(GRADIENTS, step)
         if self._investigator:
-            try:
-                canaries.check(ARRIVING, step, self._investigator.signal())
-                if canaries.pending:
+            canaries.check(LAST_GRADIENT, step)
+            if canaries.pending:
+                with self.guard("check the", GRADIENTS):
                     self._device_wait.if_affordable(partial(canaries.collect, wait=True))
-            except Exception as error:
-                self.guard.fail("check the", GRADIENTS, error)
+
+    def _marker(self) -> Pending | None:
+        return self._take.canaries.marker()
 
     def _on_gradients(self, snapshots: Mapping[str, Snapshot]) -> None:
         """At the end of a backward pass that a capture has read."""
@@ -270,8 +273,8 @@ class Engine:
     def _on_canary(self) -> None:
         """In a backward pass that has reached the gradient canary."""
         canaries, backward = self._take.canaries, self._backward
-        if backward and not self.adapter.scaled():
-            trips, step = len(canaries.trips), self._steps.forecast()
+        if backward and not self._take.scaled:
+            trips, step = len(canaries.trips), self._steps.next
             self._check_gradients(step)
             if len(canaries.trips) > trips and self._take.alarm:
                 backward.stop()  # later passes would only spread it

@@ -46,6 +46,8 @@ class TakeState:
         self.histograms_step: int | None = None
         self.canaries = Canaries(guard)
         self.should_stop = False
+        self.on_host = False  # the last capture met no device
+        self.scaled = False  # and found a loss scaler at work
         self.notes = Notes(number)  # as last sent
         self._schedule, self._catalog, self._clock, self._guard = schedule, catalog, clock, guard
         self._doctor = Doctor()
@@ -82,8 +84,10 @@ class TakeState:
     def conclude(self, capture: Capture) -> list[Finding]:
         """Diagnoses, stores and pays for a capture. Returns the new findings that are this process's to announce."""
         plan, new = capture.plan, []
+        self.on_host = bool(capture.snapshots) and not capture.queued
         with capture.stopwatch.running():
             census = self._census(capture)
+            self.scaled = census.scaled
             if plan.census >= Depth.SAMPLED:
                 new = self._diagnose(census)
                 self._store_health(census, plan.charged)

@@ -14,7 +14,8 @@ from beholder_hooks.core.measure.adapters import Investigator, Tap
 from beholder_hooks.torch import deepspeed_engine
 from beholder_hooks.torch.backend import BACKEND
 from beholder_hooks.torch.replay import loss_graph, values
-from beholder_hooks.torch.replay.calls import Call, CallRecorder
+from beholder_hooks.torch.replay.calls import Call
+from beholder_hooks.torch.replay.recorder import CallRecorder
 from beholder_hooks.torch.replay.rerun import Rerun, about_input, batch_size_of, inputs_of, named_tensors
 from beholder_hooks.torch.replay.tracker import ObstacleError
 from beholder_hooks.torch.tree import places
@@ -42,12 +43,9 @@ class TorchInvestigator:
     def start(self, on_call: Callable[[], None]) -> None:
         self.recorder = CallRecorder(list(self._roots.values()), on_call)
 
-    def signal(self) -> Any:
-        return self.recorder and self.recorder.pop_signal()
-
-    def forget(self) -> None:
+    def forget(self, thorough: bool) -> None:
         if self.recorder:
-            self.recorder.forget()
+            self.recorder.forget(thorough)
 
     def stop(self) -> None:
         recorder, self.recorder = self.recorder, None
@@ -97,7 +95,11 @@ class TorchInvestigator:
 
     def _blame_the_loss(self, calls: list[Call], loss: Any, loss_is_bad: bool) -> Incident:
         own = [call for call in calls if not call.is_loss]
+        # If the gradient at the output was not kept, the last parameter's is the nearest to it.
+        nearest = [each.grad for each in own[-1].module.parameters() if values.is_plain(each.grad)][-1:]
+        unkept = not any(call.returned for call in own)
         struck = [call for call in own if _got_bad_gradient(call) or _is_bad(call.loss)]
+        struck = struck or own[-1:] * (unkept and any(map(values.bad_value, nearest)))
         gave_nan = any(values.bad_value(output) == NAN for call in own for output in call.outputs)
         if gave_nan or not (struck or loss_is_bad):
             raise ObstacleError(_UNREPRODUCED)
@@ -107,7 +109,8 @@ class TorchInvestigator:
         if not loss_is_bad and any(later.computed for later in own[own.index(call) + 1 :]):
             raise ObstacleError("it was made in the backward pass of code that lies between the model's modules")
         loss = _tensor(loss if call.loss is None else call.loss)
-        incident = _bad_data([call], Stage.TARGET) or loss_graph.blame(calls, call, batch_size_of(call), loss)
+        arrived, size = (nearest, None) if unkept else (list(call.arrived.values()), batch_size_of(call))
+        incident = _bad_data([call], Stage.TARGET) or loss_graph.blame(calls, arrived, size, loss)
         # Compiled code, or weights that have been stepped since, may behave otherwise than our replay did.
         certain = incident.certain and bool(incident.argument or incident.suspects)
         return _with_batch(replace(incident, certain=certain), calls, call)

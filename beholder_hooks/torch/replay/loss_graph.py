@@ -28,10 +28,10 @@ def loss_in_progress() -> Any:
     return None
 
 
-def blame(calls: Sequence[Call], call: Call, batch_size: int | None, loss: Any) -> Incident:
-    """The model's output was finite in `call`, and the loss or the gradient that came back from it was not."""
+def blame(calls: Sequence[Call], arrived: list[Any], batch_size: int | None, loss: Any) -> Incident:
+    """The model's output was finite, and the loss, or a gradient that `arrived` from it, was not."""
     nodes = [(reasons.of_node(node), node) for node in _outside(getattr(loss, "grad_fn", None), calls)]
-    names, arrived = [name for name, _ in nodes], list(call.arrived.values())
+    names = [name for name, _ in nodes]
     bad = next((each for each in arrived if values.bad_value(each)), None)
     rows = None if bad is None else values.bad_rows(bad, batch_size)
     value = values.bad_value(loss) or ("" if bad is None else values.bad_value(bad)) or NAN
@@ -44,14 +44,14 @@ def blame(calls: Sequence[Call], call: Call, batch_size: int | None, loss: Any) 
     suspects = tuple(dict.fromkeys(name for name, node in reversed(nodes) if _is_singular(name, node)))
     if not suspects and rows is None and "div" in names:  # by a count, say
         suspects = ("div",)
-    if not suspects and rows is not None and nodes and (loss is None or values.bad_value(loss)):
+    if not suspects and (rows is not None or batch_size is None) and nodes and (loss is None or values.bad_value(loss)):
         return replace(incident, stage=Stage.TARGET, certain=False)
     return replace(incident, operation=suspects[0] if len(suspects) == 1 else "", suspects=suspects)
 
 
 def _outside(root: Any, calls: Sequence[Call]) -> Iterator[Any]:
     """From the loss back to the model's outputs."""
-    inside = [range(call.first_node, call.last_node) for call in calls if not call.is_loss]
+    inside = [range(call.first_node, call.last_node or call.first_node) for call in calls if not call.is_loss]
     waiting = [root] if root is not None else []
     seen: set[Any] = set()
     while waiting and len(seen) < _MOST_NODES:

@@ -24,6 +24,7 @@ from beholder_hooks.torch.tree import joined, unwrapped
 
 _TARGET_WORDS = ("label", "target")
 _IGNORED_LABEL = -100
+_WHATEVER_THE_GRADIENT = (Reason.STEEP_AT_ZERO, Reason.STEEP_AT_ONE, Reason.DIVISION_BY_ZERO)
 
 
 def named_tensors(arguments: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -76,8 +77,10 @@ class Rerun:
             inputs = inputs_of(call, args, kwargs)
             self._prepare(inputs)
             enabled = call.autocast is not None
+            first_node = torch._C._autograd._get_sequence_nr()
             with tracker, torch.autocast(call.device.type, call.autocast, enabled, cache_enabled=False):
                 outputs = outputs_of(_call_model(self._module, args, kwargs))
+            call.last_node = call.last_node or call.first_node + torch._C._autograd._get_sequence_nr() - first_node
             used = [(suffix, each) for suffix, each in outputs if suffix in call.arrived or each.numel() > MOST_VALUES]
             taint = tracker.cause_of([each for _, each in used or outputs])
             if taint is None and backward:
@@ -145,8 +148,9 @@ class Rerun:
             with tracker:
                 torch.autograd.backward(*map(list, zip(*pairs, strict=True)), inputs=leaves)
         taint = min(filter(None, found), key=lambda each: each.order, default=None)
-        if taint and taint.incident and any(suffix not in arrived and output.ndim for suffix, output in outputs):
-            return replace(taint, incident=replace(taint.incident, certain=False))  # its gradient was made up
+        made_up = any(suffix not in arrived and output.ndim for suffix, output in outputs)
+        if made_up and taint and taint.incident and taint.incident.reason not in _WHATEVER_THE_GRADIENT:
+            return replace(taint, incident=replace(taint.incident, certain=False))
         return taint
 
     def _incident(self, taint: Taint) -> Incident:

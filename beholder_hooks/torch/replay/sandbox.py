@@ -60,16 +60,18 @@ class Sandbox:
             self._undo.callback(_put_back, written.data, written.detach().clone())
 
     def _rewind_random_state(self) -> None:
-        undo, device, (on_cpu, on_device) = self._undo, self._call.device, self._call.random
+        undo, device = self._undo, self._call.device
         undo.callback(random.setstate, random.getstate())
         undo.callback(np.random.set_state, np.random.get_state())
         undo.callback(torch.set_rng_state, torch.get_rng_state())
-        torch.set_rng_state(on_cpu)
-        if on_device is not None:
-            generators = torch.get_device_module(device)
+        generators = torch.get_device_module(device)
+        if device.type != "cpu":
             for each in {device, *(p.device for p in self._module.parameters() if p.device.type == device.type)}:
                 undo.callback(generators.set_rng_state, generators.get_rng_state(each), each)
-            generators.set_rng_state(on_device, device)
+        if self._call.random is not None:
+            torch.set_rng_state(self._call.random[0])
+            if device.type != "cpu":
+                generators.set_rng_state(self._call.random[1], device)
 
     def _isolate(self, module: Any) -> None:
         attributes = vars(module)

@@ -1,0 +1,195 @@
+"""Keeps a step's outermost calls of the model, by reference. While one runs, its layers run with no hook of ours.
+
+This runs at every step, with cold caches, where each function call costs microseconds. So it makes few. Keeping the
+outputs, and the gradient that returns to them, costs as much again; where steps are short, that is left out.
+"""
+
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from types import CodeType
+from typing import Any
+
+import torch
+from torch import Tensor, is_autocast_enabled, is_grad_enabled, nn
+from torch._C import _current_graph_task_id
+from torch._C._autograd import _get_sequence_nr
+from torch.compiler import is_compiling
+
+from beholder_hooks.torch import dynamo
+from beholder_hooks.torch.global_hook import Observer
+from beholder_hooks.torch.replay import source_lines
+from beholder_hooks.torch.replay.calls import MOST_VALUES, Call, outputs_of
+from beholder_hooks.torch.tracing import is_tracing, is_tracing_on_host
+from beholder_hooks.torch.tree import places, unwrapped
+
+_MOST_CALLS, _MOST_BYTES = 64, 64_000_000
+_STEPS_BETWEEN_SURVEYS = 256
+_KEY = "beholder"  # in a module's table of hooks, for the length of one call
+_MODULE_CALL = 4  # frames up from `_before`: our hook, and torch's `inner`, `_call_impl` and `_wrapped_call_impl`
+
+
+class CallRecorder:
+    def __init__(self, roots: list[Any], on_call: Callable[[], None]) -> None:
+        self.calls: list[Call] = []
+        self.batch: Any = None
+        self._roots, self._on_call = roots, on_call
+        self._watched: set[int] = set()
+        self._device, self._device_type = torch.device("cpu"), "cpu"
+        self._users: set[CodeType] = set()  # functions that call the model and are the user's own
+        self._draws = False  # the model has been seen to use random numbers
+        self._surveying = True  # in this step, we find out whether it does
+        self._one_call = True  # a step has never been seen to make more
+        self._inputs_only = False  # in this step
+        self._running: Call | None = None
+        self._steps = self._count = self._bytes = 0
+        self._finish = _Transient(self._after)
+        self._observer = Observer(self._before, before=True)
+        self._may_return = not self._observer.gave_way
+        self._survey()
+
+    @property
+    def gave_way(self) -> bool:
+        return self._observer.gave_way
+
+    def note_loss(self, loss: Any) -> None:
+        for call in self.calls:
+            if call.loss is None:
+                call.loss = loss
+
+    def pause(self) -> None:
+        self._observer.pause(True)
+
+    def forget(self, thorough: bool) -> None:
+        self._one_call &= self._count <= 1
+        self.calls, self.batch, self._count = [], None, 0
+        self._steps = steps = self._steps + 1
+        self._surveying = not steps & (steps - 1) or not steps % _STEPS_BETWEEN_SURVEYS
+        self._inputs_only = self._one_call and not thorough and not self._surveying
+        if self._surveying:
+            self._survey()
+        if self._running is not None:  # it was interrupted
+            self._detach(self._running.module)
+        if self._observer.gave_way and self._may_return:  # the compiler has finished; see whether its code minds us
+            self._observer = Observer(self._before, before=True)
+            self._may_return = not self._observer.gave_way
+        elif self._observer.paused:
+            self._observer.pause(False)
+
+    def stop(self) -> None:
+        self._may_return = False
+        self.forget(thorough=False)
+        self._observer.leave()
+
+    def _survey(self) -> None:
+        modules = (place.module for root in self._roots for place in places(root))
+        self._watched = {id(each) for each in modules if not isinstance(each, torch.jit.ScriptModule)}
+        with suppress(StopIteration):
+            self._device = next(each for root in self._roots for each in root.parameters()).device
+            self._device_type = self._device.type
+        on_host = self._device_type == "cpu" and not torch.cuda.is_initialized()
+        self._observer.is_inert = is_tracing_on_host if on_host else is_tracing
+
+    def _before(self, module: Any, args: tuple[Any, ...]) -> None:
+        try:
+            self._on_call()  # any module gives the device work, a frozen teacher too
+            if not is_grad_enabled() or _current_graph_task_id() != -1:
+                return
+            is_loss = id(module) not in self._watched and id(unwrapped(module)) not in self._watched
+            if is_loss and not (self.calls and _is_a_loss(module, args)):
+                return
+            if not module.training and isinstance(module, nn.TransformerEncoderLayer):
+                return  # its fast path, which gives other bits, is taken only if it has no hook
+            if not self._steps:  # the model may have been moved since we first saw it
+                self._survey()
+            call, frame = Call(), sys._getframe(_MODULE_CALL)
+            call.module, call.device, call.first_node = module, self._device, _get_sequence_nr()
+            call.versions, call.returned, call.is_loss, call.batch = [], {}, is_loss, self.batch
+            call.args = tuple(map(call.keep, args))
+            if kwargs := frame.f_locals["kwargs"]:  # which torch gives to no global hook
+                call.kwargs = {name: call.keep(value) for name, value in kwargs.items()}
+            if self._draws or self._surveying:
+                call.random = _random_state(self._device)
+            if is_autocast_enabled(self._device_type):
+                call.autocast = torch.get_autocast_dtype(self._device_type)
+            if (caller := frame.f_back) and caller.f_code in self._users:
+                call.site = caller.f_code.co_filename, caller.f_lineno
+            else:
+                self._find_site(call, caller)
+            self._observer.pause(True)
+            if self._inputs_only:
+                self.calls.append(call)
+            else:  # torch reads these tables after the forward method has returned
+                self._running = call
+                module._forward_hooks[_KEY], module._forward_hooks_always_called[_KEY] = self._finish, True
+        except Exception:  # we are inside the user's forward pass, and can do without this call
+            self._detach(module)
+
+    def _find_site(self, call: Call, caller: Any) -> None:
+        call.site = source_lines.innermost(caller)[0]
+        if call.site == (caller.f_code.co_filename, caller.f_lineno) and len(self._users) < _MOST_CALLS:
+            self._users.add(caller.f_code)
+
+    def _after(self, module: Any, args: Any, output: Any) -> None:
+        call = self._running
+        if call is None or call.module is not module:
+            return
+        self._detach(module)
+        self._count += 1
+        if self._count < _MOST_CALLS:
+            self._observer.pause(False)
+        try:
+            call.last_node = _get_sequence_nr()
+            for suffix, tensor in (("", output),) if type(output) is Tensor else outputs_of(output):
+                if (node := tensor.grad_fn) is not None and tensor.numel() <= MOST_VALUES:
+                    node.register_prehook(partial(call.returned.__setitem__, (suffix, tensor.output_nr)))
+                    call.outputs += (tensor.detach(),)
+            if self._surveying and not self._draws and call.random is not None:
+                self._draws = not all(map(_is_same, call.random, _random_state(self._device)))
+            if output is not None:
+                self.calls.append(call)
+            if self._count > 1:
+                self._trim()
+        except Exception:  # as above
+            return
+
+    def _trim(self) -> None:
+        """The earliest batches of a long accumulation go."""
+        self._bytes = self.calls[-1].size + (self.calls[0].size if self._count == 2 else self._bytes)
+        while self._bytes > _MOST_BYTES and len(self.calls) > 1 and self.calls[0].returned:
+            self._bytes -= self.calls.pop(0).size
+
+    def _detach(self, module: Any) -> None:
+        self._running = None
+        module._forward_hooks.pop(_KEY, None)
+        module._forward_hooks_always_called.pop(_KEY, None)
+
+
+class _Transient:
+    """A hook that does nothing in a copy or a pickle, should one be made during a call, or after Ctrl-C in one."""
+
+    def __init__(self, hook: Callable[..., None] | None = None) -> None:
+        self._hook = hook
+
+    @dynamo.never_compiled
+    def __call__(self, *arguments: Any) -> None:
+        if not is_compiling() and self._hook is not None:
+            self._hook(*arguments)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Transient, ()
+
+
+def _random_state(device: Any) -> tuple[Any, Any]:
+    on_device = None if device.type == "cpu" else torch.get_device_module(device).get_rng_state(device)
+    return torch.default_generator.get_state(), on_device
+
+
+def _is_same(before: Any, after: Any) -> bool:
+    return before is None or torch.equal(before, after)
+
+
+def _is_a_loss(module: Any, args: tuple[Any, ...]) -> bool:
+    named = isinstance(module, nn.modules.loss._Loss) or type(module).__name__.endswith("Loss")
+    return named and all(each.numel() <= MOST_VALUES for each in args if isinstance(each, Tensor))
