@@ -22,6 +22,7 @@ from beholder_hooks.tf.weight_copy import WeightCopy
 
 _MOST_REPLAYS, _MOST_SCANNED = 16, 256_000_000  # batches of one step; bytes of the arrays given to fit()
 _NO_BATCH = "Keras draws the step's batch where we cannot see it"
+_HIDDEN = "that step's batch is gone. A NaN in the input can do this, if a ReLU hides it from the loss"
 _ELSEWHERE = "so the fault is in the model, the loss or the optimizer"
 
 
@@ -74,6 +75,15 @@ class FitInvestigator:
         if batches := given.batches(0, 1 if count is None else int(count)):
             return self._in_batches(tap, batches, given.batches(-1, 1), optimizer.accumulation(model) == 1)
         return _in_all_the_data(given)
+
+    def examine_data(self) -> Incident | None:
+        """TensorFlow's ReLU turns NaN into 0, so a NaN in the input may spoil the first kernel and nothing else."""
+        given = fit_arrays.of_running_fit(self._model)
+        if given is None or sum(array.nbytes for _, array in leaves("", given.whole)) > _MOST_SCANNED:
+            return Incident(obstacle=_HIDDEN)
+        host = HostBatch(given.whole)
+        bad = next((each for each in host.non_finite() if each.stage is Stage.INPUT), None)
+        return replace(_in_argument(bad, host, ""), certain=False, examples=()) if bad else None
 
     def _in_a_weight(self) -> Incident | None:
         """One that was bad before training began."""

@@ -6,6 +6,7 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from beholder_hooks import read_run
@@ -52,7 +53,9 @@ def test_torch_ranks_make_one_video_change_nothing_and_name_the_rank_of_a_nan(tm
     for shown in (section, run.frame(16)[f"gradients/{prefix}0.weight"]):
         assert ("shard" in " ".join(shown.notes)) == ("fsdp" in kind)
     (finding,) = read_run(tmp_path / "sick").findings()
-    assert finding.last_step == 11 and "in the loss on rank 1" in finding.message
+    assert finding.first_step <= finding.found_step == 11 and "at step 11 on rank 1" in finding.message
+    assert (finding.operation, finding.examples) == ("input", (2,))
+    assert np.isnan(next(iter(read_run(tmp_path / "sick").batch(finding).values()))[0, 3])
     # Shards differ between ranks, so there no rank can know that the others would stop too.
     steps = {(tmp_path / f"sick.{rank}").read_text().split()[0] for rank in (0, 1)}
     assert steps == {"20" if "fsdp" in kind else "12"}

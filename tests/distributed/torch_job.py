@@ -23,7 +23,9 @@ def network():
 
 def loss_of(model, part, rank, step):
     x = torch.randn(4, 6, generator=torch.Generator().manual_seed(100 * step + rank))
-    return model(x * (torch.nan if (part, rank, step) == ("sick", 1, 11) else 1)).square().mean()
+    if (part, rank, step) == ("sick", 1, 11):
+        x[2, 3] = torch.nan
+    return model(x).square().mean()
 
 
 def save(model, part, rank, steps):

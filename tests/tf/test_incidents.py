@@ -228,3 +228,11 @@ def test_two_fits_with_a_fault_are_bit_identical_with_and_without_us(logdir, sur
     callbacks = [BeholderCallback(logdir / name, on_finding=found.append, strict=True) for name in "ab"]
     assert result(*callbacks) == result()
     assert [each.operation for each in found if each.kind == "non_finite"][:2] == ["logarithm"] * 2
+
+
+@pytest.mark.every_keras
+def test_a_bad_input_is_named_even_if_a_relu_hides_it_from_the_loss(logdir):
+    x, y = data()
+    x[AT, 2] = np.nan
+    finding = finding_of(logdir, net(layers.Dense(16, activation="relu", name="first")), x, y)
+    assert finding.operation == "input" and finding.first_step <= STEP <= finding.last_step

@@ -58,7 +58,7 @@ class Link:
 class Incident:
     stage: Stage | None = None  # None if nothing was found, and then `obstacle` says why
     obstacle: str = ""  # completes "The operation is unknown, because ..."
-    tensor: str = ""  # a full name, or LOSS
+    tensor: str = ""  # a full name, or LOSS; empty if it was not this step that showed it
     operation: str = ""
     module: str = ""
     location: str = ""  # in the user's code

@@ -39,6 +39,8 @@ def trace(
         # update() may stand before the optimizer's step, or the optimizer may have spared the canary.
         measure = census.measures.get(incident.tensor)
         return _in(outbreak, measure, STEPPED, min(dated, step - 1), inferred=True, tensor=incident.tensor)
+    if incident and incident.stage is not None and not incident.tensor:
+        return outbreak(tensor=bad[0].name if bad else LOSS, first_step=dated, case=REPLAYED)
     if incident and incident.stage is not None:
         return outbreak(
             tensor=incident.tensor, first_step=dated if incident.stage is Stage.WEIGHT else step, case=REPLAYED
@@ -76,7 +78,9 @@ def trace(
             return _in(outbreak, learned[0], STEPPED, dated, inferred=dated < step)
         return _in(outbreak, learned[0], WRITTEN, dated)
     if learned:  # several at once took a bad gradient, which we did not see; one alone was written to
-        return _in(outbreak, _nearest_loss(learned, order), BACKWARD if len(learned) > 1 else WRITTEN, dated)
+        return _in(
+            outbreak, _nearest_loss(learned, order), BACKWARD if len(learned) > 1 else WRITTEN, dated, inferred=True
+        )
     return _in(outbreak, arrays[0], ARRAY, dated) if arrays else _in(outbreak, weights[0], STATISTIC, since_census)
 
 

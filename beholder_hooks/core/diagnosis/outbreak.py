@@ -42,7 +42,7 @@ class Outbreak(Evidence):
     dtype: str = ""
     first_bad: tuple[int, ...] | None = None  # an index into it; None if the loss is what tells
     incident: Incident | None = None
-    inferred: bool = False  # the step in which the optimizer made it was not measured
+    inferred: bool = False  # the gradients of the step in which it began were not seen
     loss_followed: int | None = None  # the step
     recovered: int | None = None  # a step at which all was finite again
     unlisted: int = 0  # earlier outbreaks that have no finding
@@ -70,7 +70,9 @@ class Outbreak(Evidence):
             operation = _OPERATIONS.get(incident.stage, incident.operation)
             details |= {"location": incident.location, "examples": incident.examples, "chain": incident.chain}
             return details | {"operation": operation}
-        return details | {"operation": {STEPPED: OPTIMIZER, WRITTEN: WEIGHT}.get(self.case, "")}
+        return details | {
+            "operation": {STEPPED: OPTIMIZER, WRITTEN: "" if self.inferred else WEIGHT}.get(self.case, "")
+        }
 
     def _rank(self) -> str:
         return "" if self.rank is None else f" on rank {self.rank}"

@@ -62,6 +62,9 @@ class Investigator(Protocol):
         `loss` is the step's, if it is known. Unless `weights_intact`, an optimizer may have changed them since.
         """
 
+    def examine_data(self) -> Incident | None:
+        """Weights have turned non-finite at some earlier step, although the loss has not."""
+
     def forget(self, thorough: bool) -> None:
         """The step is over. Unless `thorough`, the next is so short that only the least should be kept of it."""
 

@@ -97,6 +97,7 @@ class Capturer:
         # Quietly: by now a session may be closed, and a `frame` function may have nothing left to draw.
         capture = self._extra(due, Moment.CLOSE, step, Guard(quiet=True))
         last_step.collect(capture, self._catalog, changed, weights_only=pictured)
+        self._examine_data(take, capture)
         return take.conclude(capture)
 
     def abandon(self) -> None:
@@ -153,6 +154,20 @@ class Capturer:
                 if capture.incident.stage is None:  # then its activations may not be those of the real step
                     capture.snapshots = before
 
+    def _examine_data(self, take: TakeState, capture: Capture) -> None:
+        investigator, measures = self._catalog.adapter.investigator, capture.measures().values()
+        spoilt = any(measure.trainable and measure.health.nan for measure in measures)
+        if (
+            investigator
+            and spoilt
+            and self._options.health != "off"
+            and not capture.incident
+            and not take.canaries.trips
+            and take.may_replay(capture.step)
+        ):
+            with self._guard("examine the data"):
+                capture.incident = investigator.examine_data()
+
     def _conclude(self, take: TakeState, capture: Capture) -> list[Finding]:
         catalog, backward = self._catalog, self._backward
         with capture.stopwatch.running():
@@ -160,6 +175,7 @@ class Capturer:
                 with self._guard("capture the gradients"):
                     backward.finish(capture, catalog.tensors(GRADIENTS))
             capture.collect(catalog, [source for source in SOURCES if source not in catalog.adapter.in_step_sources])
+        self._examine_data(take, capture)
         new = take.conclude(capture)
         if backward:
             backward.watch_canary(take.canaries.tensor(GRADIENTS))

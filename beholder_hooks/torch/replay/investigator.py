@@ -43,6 +43,9 @@ class TorchInvestigator:
     def start(self, on_call: Callable[[], None]) -> None:
         self.recorder = CallRecorder(list(self._roots.values()), on_call)
 
+    def examine_data(self) -> None:
+        return None  # in torch a NaN in the data reaches the loss
+
     def forget(self, thorough: bool) -> None:
         if self.recorder:
             self.recorder.forget(thorough)

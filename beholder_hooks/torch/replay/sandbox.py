@@ -10,7 +10,6 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -38,7 +37,10 @@ class Sandbox:
             warnings.simplefilter("ignore")
             undo.enter_context(dynamo.eagerly())
             # The reentrant kind would add to the real gradients of whatever it reaches.
-            undo.enter_context(patch.object(torch.utils.checkpoint.CheckpointFunction, "apply", _checkpoint))
+            reentrant = torch.utils.checkpoint.CheckpointFunction
+            if "apply" not in vars(reentrant):  # or else someone has replaced it, and autograd will refuse
+                reentrant.apply = _checkpoint
+                undo.callback(delattr, reentrant, "apply")
             undo.enter_context(torch.autograd.set_multithreading_enabled(False))
             undo.enter_context(torch.enable_grad())
             self._rewind_random_state()
