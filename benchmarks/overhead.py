@@ -52,7 +52,12 @@ def own_time() -> Iterator[list[float]]:
 
     with ExitStack() as stack:
         entries = [(Engine, name) for name in ("begin", "gradients_ready", "step")]
-        for owner, name in (*entries, (CaptureTap, "take"), (BackwardPasses, "_read")):
+        for owner, name in (
+            *entries,
+            (CaptureTap, "take"),
+            (BackwardPasses, "_read"),
+            (BackwardPasses, "_first_reached"),
+        ):
             stack.enter_context(patch.object(owner, name, timed(getattr(owner, name))))
         yield calls
 
@@ -68,12 +73,10 @@ class Referee:
     def __call__(self, engine: Callable[[], Any]) -> Iterator[bool]:
         from viewer import watching
 
-        from beholder_hooks.core.training.schedule import UNRATIONED_UPDATES
-
         yield True
         self._engine = engine()
         # The early censuses are a fixed cost, which whole_run.py counts. Skip to the end of them.
-        self._engine._take.updates, self._engine._schedule.due_update = UNRATIONED_UPDATES, 1 << 62
+        self._engine._take.updates, self._engine._schedule.due_update = 1 << 20, 1 << 62
         yield from self._block(True, 3)
         step = (yield from self._block(False, 3))[0] / 3
         self._steps = max(round(BLOCK_SECONDS / step), 1)
@@ -126,8 +129,11 @@ class Referee:
     def _block(self, on: bool, least: int) -> Generator[bool, None, tuple[float, int]]:
         """CPU seconds, less the worker's, and the number of steps. A capture that is open gets its step."""
         self._clock.run(on)
-        if backward := self._engine._backward:  # the one hook that stays between captures
-            backward.watch_canary(self._engine._take.canaries.tensor("gradients") if on else None)
+        # The hooks that stay between captures.
+        if backward := self._engine._backward:
+            backward.watch_canaries(self._engine._take.canaries.tensor("gradients") if on else None, None)
+        if recorder := getattr(self._engine.adapter.investigator, "recorder", None):
+            recorder._observer.pause(not on)
         started, steps = self._training_time(), 0
         while steps < least or (on and self._engine._capturer.current):
             yield on

@@ -3,6 +3,7 @@
 import importlib.util
 import linecache
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from torch.utils.checkpoint import checkpoint
 
 from beholder_hooks import Beholder, read_run
 from tests.support.device import Device
-from tests.support.replay_jobs import FAULT, ROW, Middle, Net, assert_culprit, train
+from tests.support.replay_jobs import FAULT, ROW, Middle, Net, assert_culprit, batch_of, train
 from tests.support.torch_jobs import bits
 from tests.support.watching import ROOT
 
@@ -266,6 +267,58 @@ def test_a_nan_that_one_model_hands_to_another_is_traced_to_the_first(logdir):
             beholder.update(loss=loss)
     (finding,) = read_run(logdir).findings()
     assert_culprit(finding, "div", "g/middle")
+
+
+@pytest.mark.parametrize("order", ["gd", "dg"])
+def test_a_nan_in_a_critics_own_pass_is_caught_before_the_critics_optimizer(logdir, order):
+    models = {"g": nn.Linear(4, 4), "d": Net(Middle(ROOT_OF_ZERO))}
+    optimizers = {name: torch.optim.SGD(model.parameters(), 1e-2) for name, model in models.items()}
+    with Beholder(logdir, {name: models[name] for name in order}, overhead=1e-9, strict=True) as beholder:
+        for step in range(FAULT + 3):
+            batch = batch_of(step == FAULT)
+            fake = models["g"](batch["x"])
+            for name, x, on in (("d", fake.detach(), batch["on"]), ("g", fake, torch.ones(12, 1))):
+                optimizers[name].zero_grad()
+                models["d"](x, on).mean().backward()
+                optimizers[name].step()
+            beholder.update()
+    (finding,) = read_run(logdir).findings()
+    assert_culprit(finding, "sqrt", "d/middle")
+
+
+class Sequence(Middle):
+    """Layers whose weights are not simply their parameters."""
+
+    def __init__(self, function):
+        super().__init__(function)
+        self.lstm = nn.LSTM(16, 16, 2, dropout=0.2, batch_first=True)
+        self.encoder = nn.TransformerEncoderLayer(16, 2, 16, batch_first=True)
+        self.spectral = nn.utils.parametrizations.spectral_norm(nn.Linear(16, 16))
+
+    def forward(self, x, on):
+        return super().forward(self.spectral(self.encoder(self.lstm(x[:, None].repeat(1, 12, 1))[0]))[:, -1], on)
+
+
+def test_recurrent_and_parametrized_layers_come_through_a_replay_unchanged(logdir):
+    def outcome(watch):
+        torch.manual_seed(0)
+        model = Net(Sequence(ROOT_OF_ZERO))
+        with Beholder(logdir, model if watch else None, strict=True) as beholder:
+            for loss in train(model, skips=True):
+                watch and beholder.update(loss=loss)
+        return bits(model)
+
+    assert outcome(False) == outcome(True)
+    assert_culprit(*read_run(logdir).findings(), "sqrt")
+
+
+def test_calls_that_no_update_follows_are_not_kept_without_end(logdir):
+    model, alive = nn.Linear(1000, 1), weakref.WeakValueDictionary()
+    with Beholder(logdir, model, strict=True):
+        for at in range(40):
+            alive[at] = batch = torch.zeros(2500, 1000)  # 10 MB
+            model(batch)
+        assert 1 < len(alive) <= 8
 
 
 def test_an_interrupted_forward_pass_leaves_no_hook_on_the_model(logdir):

@@ -36,7 +36,7 @@ class _Followed:
 
 
 class BackwardPasses:
-    """Hooks all the parameters that a capture wants while it is open, and the canary's at all times."""
+    """Hooks all the parameters that a capture wants while it is open, and a canary's at all times."""
 
     def __init__(
         self,
@@ -48,11 +48,12 @@ class BackwardPasses:
     ) -> None:
         self.saw_canary = False  # since the last update
         self.leaves_leftovers = False  # at update(), some `.grad` is not what its optimizer applied
+        self.reached_more: frozenset[str] = frozenset()  # by more passes than the first layer is, like a GAN's critic
         self._adapter, self._autograd, self._guard, self._on_canary = adapter, autograd, guard, on_canary
         self._on_read = on_read
-        self._canary: Any = None
+        self._canaries: list[Any] = [None, None]  # their parameters
+        self._unhook_canaries: list[Callable[[], None]] = []
         self._averaged = False
-        self._unhook_canary: Callable[[], None] | None = None
         self._capture: Capture | None = None
         self._followed: dict[str, _Followed] = {}
         self._unhooks: list[Callable[[], None]] = []
@@ -61,13 +62,17 @@ class BackwardPasses:
         # Where gradients are accumulated, the passes before this one need not be read.
         self._first_needed: dict[str, int] = {}
 
-    def watch_canary(self, tensor: Tensor | None) -> None:
-        parameter, self._averaged = tensor and tensor.owner and tensor.owner(), self._autograd.averages()
-        if parameter is not self._canary:
-            if self._unhook_canary is not None:
-                self._unhook_canary()
-            self._canary = parameter
-            self._unhook_canary = None if parameter is None else self._autograd.hook(parameter, self._canary_reached)
+    def watch_canaries(self, first: Tensor | None, second: Tensor | None) -> None:
+        """The second needs a hook only if some passes miss the first."""
+        self._averaged, second = self._autograd.averages(), second if self.reached_more else None
+        owners = [tensor and tensor.owner and tensor.owner() for tensor in (first, second)]
+        if list(map(id, owners)) != list(map(id, self._canaries)):
+            while self._unhook_canaries:
+                self._unhook_canaries.pop()()
+            self._canaries = owners
+            for owner, callback in zip(owners, (self._first_reached, self._second_reached), strict=True):
+                if owner is not None and (unhook := self._autograd.hook(owner, callback)):
+                    self._unhook_canaries.append(unhook)
 
     def at_end_of_pass(self, callback: Callable[[], None]) -> None:
         self._autograd.after_pass(callback)
@@ -89,6 +94,10 @@ class BackwardPasses:
             return
         tensors = capture.wanted(GRADIENTS, tensors)
         kept = {name: self._choose(name, each, capture) for name, each in followed.items() if each.passes}
+        if capture.plan.census and (first := next((each.passes for each in followed.values() if each.passes), 0)):
+            self.reached_more = (
+                frozenset(name for name, each in followed.items() if each.passes > first) or self.reached_more
+            )
         late = capture.read(GRADIENTS, {name: tensor for name, tensor in tensors.items() if not kept.get(name)})
         for name, snapshot in late.items():
             if tensors[name].owner is not None:
@@ -101,7 +110,10 @@ class BackwardPasses:
             unhook()
         self._capture, self._followed, self._unhooks, self._reached = None, {}, [], set()
 
-    def _canary_reached(self) -> None:
+    def _second_reached(self) -> None:
+        self._autograd.after_pass(self._on_canary)
+
+    def _first_reached(self) -> None:
         self.saw_canary = True
         if self._averaged:
             self._autograd.after_pass(self._on_canary)

@@ -25,7 +25,8 @@ from beholder_hooks.core.measure.tensors import Tensor
 from beholder_hooks.core.training.catalog import Catalog
 from beholder_hooks.core.training.guard import Guard
 
-LAST_GRADIENT = "last layer's gradient"  # it shows a NaN that a mask keeps from the earliest layer
+# The last layer's, which shows a NaN that a mask keeps from the earliest. In a GAN, the critic's first.
+SECOND_GRADIENT = "second gradient"
 SURGE = 30  # a loss or gradient this many times its earlier level asks for a census
 _MOST_PENDING, _MOST_TRIPS, _MOST_LOSSES = 256, 64, 1000
 _LOSS_WAIT = 1.0  # seconds: a framework's thread reports the loss, and it may never do so
@@ -63,13 +64,14 @@ class _Canary:
 class Canaries:
     def __init__(self, guard: Guard) -> None:
         self.fixed = False  # the first choice of tensor stays, so that all ranks watch the same one
+        self.own_pass: frozenset[str] = frozenset()  # gradients of a backward pass that misses the first layer
         self.trips: list[Trip] = []
         self.surged = False
         self.recovered: int | None = None  # see `Census.recovered`
         self.pending = False  # a device has yet to deliver a figure
         self._guard = guard
         self._canaries = {
-            source: _Canary(source) for source in (WEIGHTS, GRADIENTS, LAST_GRADIENT, ARRAYS, LOSS)
+            source: _Canary(source) for source in (WEIGHTS, GRADIENTS, SECOND_GRADIENT, ARRAYS, LOSS)
         }  # as collected
 
     @property
@@ -120,9 +122,10 @@ class Canaries:
         first = _smallest_of_first_layer(reached)
         chosen = [(WEIGHTS, WEIGHTS, first)]
         if not census.probed:
+            own_pass = [m for m in reached if in_source(GRADIENTS, m.name) in self.own_pass]
             chosen += [
                 (GRADIENTS, GRADIENTS, first),
-                (LAST_GRADIENT, GRADIENTS, _smallest_of_first_layer(reached[::-1])),
+                (SECOND_GRADIENT, GRADIENTS, _smallest_of_first_layer(own_pass or reached[::-1])),
             ]
         for key, source, measure in chosen:
             if tensor := catalog.tensors(source).get(in_source(source, measure.name)):
@@ -162,7 +165,7 @@ class Canaries:
     def correct(self, forecast: int, step: int) -> None:
         """The gradients were checked while the step ran, before its number was known."""
         self.trips = [replace(t, step=step) if (t.source, t.step) == (GRADIENTS, forecast) else t for t in self.trips]
-        for canary in (self._canaries[GRADIENTS], self._canaries[LAST_GRADIENT]):
+        for canary in (self._canaries[GRADIENTS], self._canaries[SECOND_GRADIENT]):
             if canary.step == forecast:
                 canary.step = step
             for at, (checked, figure) in enumerate(list(canary.pending)):
@@ -201,7 +204,7 @@ class Canaries:
     def _note(self, canary: _Canary, step: int, value: float) -> None:
         if not -inf < value < inf:
             if isfinite(canary.value) and len(self.trips) < _MOST_TRIPS:
-                source = GRADIENTS if canary.source == LAST_GRADIENT else canary.source
+                source = GRADIENTS if canary.source == SECOND_GRADIENT else canary.source
                 self.trips.append(Trip(source, self._last_clean(canary), step))
         elif not isfinite(canary.value):
             self.surged = True  # a census will tell whether training has recovered

@@ -13,6 +13,7 @@ from beholder_hooks.core.data.sources import ACTIVATIONS, ARRAYS, FRAME, GRADIEN
 from beholder_hooks.core.measure.tensors import Tensor
 from beholder_hooks.core.training import last_step
 from beholder_hooks.core.training.backward import BackwardPasses
+from beholder_hooks.core.training.canaries import SECOND_GRADIENT
 from beholder_hooks.core.training.capture import Capture, Snapshot
 from beholder_hooks.core.training.catalog import Catalog
 from beholder_hooks.core.training.guard import Guard
@@ -106,7 +107,7 @@ class Capturer:
         self._catalog.adapter.disarm()
         if self._backward:
             self._backward.stop()
-            self._backward.watch_canary(None)
+            self._backward.watch_canaries(None, None)
 
     def _decide(self, take: TakeState, moment: Moment, step: int, when: float) -> Plan:
         due = self._schedule.due(when, take.updates, step, take.last_step, take.alarm)
@@ -174,11 +175,12 @@ class Capturer:
             if backward and capture.plan.wants(GRADIENTS):
                 with self._guard("capture the gradients"):
                     backward.finish(capture, catalog.tensors(GRADIENTS))
+                take.canaries.own_pass = backward.reached_more
             capture.collect(catalog, [source for source in SOURCES if source not in catalog.adapter.in_step_sources])
         self._examine_data(take, capture)
         new = take.conclude(capture)
         if backward:
-            backward.watch_canary(take.canaries.tensor(GRADIENTS))
+            backward.watch_canaries(take.canaries.tensor(GRADIENTS), take.canaries.tensor(SECOND_GRADIENT))
         if take.keyframe_step != capture.step and any(finding.kind == NON_FINITE for finding in new):
             picture = self._extra(Due(self._schedule.demand, keyframe=True), Moment.FAULT, capture.step, self._guard)
             picture.collect(catalog, (WEIGHTS, ARRAYS, FRAME))

@@ -23,7 +23,7 @@ from beholder_hooks.core.training import clock as clocks
 from beholder_hooks.core.training import ranks
 from beholder_hooks.core.training.backward import BackwardPasses
 from beholder_hooks.core.training.budget import Purpose
-from beholder_hooks.core.training.canaries import LAST_GRADIENT
+from beholder_hooks.core.training.canaries import SECOND_GRADIENT
 from beholder_hooks.core.training.capture import Capture, Snapshot
 from beholder_hooks.core.training.capturer import Capturer
 from beholder_hooks.core.training.catalog import NOTHING, Catalog, Given
@@ -258,7 +258,7 @@ class Engine:
         canaries = self._take.canaries
         canaries.check(GRADIENTS, step)
         if self._investigator:
-            canaries.check(LAST_GRADIENT, step)
+            canaries.check(SECOND_GRADIENT, step)
             if canaries.pending:
                 with self.guard("check the", GRADIENTS):
                     self._device_wait.if_affordable(partial(canaries.collect, wait=True))

@@ -76,7 +76,13 @@ class TorchInvestigator:
         if self._sharded() or any(map(_is_shard, parameters)):
             raise ObstacleError("a model under FSDP or DeepSpeed cannot be run again by one rank")
         bad_weights = sum(bool(values.bad_value(each)) for each in parameters)
-        if bad_weights and not weights_intact:
+        # Of several models, one's optimizer may have stepped already.
+        several = (
+            bad_weights > 1
+            and len({id(call.module) for call in calls if not call.is_loss}) > 1
+            and len(self._roots) > 1
+        )
+        if bad_weights and (several or not weights_intact):
             raise ObstacleError(
                 "the optimizer had spoilt the weights before the step could be run again. The inputs were finite. "
                 'Run again with health="every_step"'

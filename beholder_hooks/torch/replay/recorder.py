@@ -159,6 +159,8 @@ class CallRecorder:
         self._bytes = self.calls[-1].size + (self.calls[0].size if self._count == 2 else self._bytes)
         while self._bytes > _MOST_BYTES and len(self.calls) > 1 and self.calls[0].returned:
             self._bytes -= self.calls.pop(0).size
+        if self._bytes > _MOST_BYTES and len(self.calls) > 1:  # as in an evaluation without no_grad()
+            self._observer.pause(True)
 
     def _detach(self, module: Any) -> None:
         self._running = None
