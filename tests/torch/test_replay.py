@@ -236,6 +236,31 @@ def test_a_loss_module_is_run_again_and_a_loss_function_is_only_suspected(logdir
     assert "# culprit" in linecache.getline(path, int(line)) and "probably by `sqrt`" in guessed.message
 
 
+def masked_class(output, y):
+    return functional.cross_entropy(output + torch.tensor([0, -torch.inf]), y[:, 0].isnan().long())
+
+
+def ignored_labels(output, y):
+    return functional.cross_entropy(output, torch.full([12], -100 * bool(y.isnan().any())))
+
+
+def divergence(output, y):
+    return functional.kl_div(output.log_softmax(1), y.abs().nan_to_num(-1), reduction="batchmean")
+
+
+@pytest.mark.parametrize(
+    ("criterion", "operation", "words"),
+    [
+        (masked_class, "nll_loss", "masked class"),
+        (ignored_labels, "nll_loss", "ignored"),
+        (divergence, "target", "range"),
+    ],
+)
+def test_a_loss_that_is_bad_although_its_gradient_is_finite_is_explained(logdir, criterion, operation, words):
+    finding = only_finding(logdir, Net(), meddle=poison("y"), criterion=criterion)
+    assert finding.operation == operation and words in finding.message and "probably" in finding.message
+
+
 def test_a_weight_that_starts_infinite_is_named(logdir):
     model = Net()
     model.last.weight.data[1, 2] = torch.inf

@@ -91,7 +91,8 @@ def origin(incident: Incident, when: str) -> str:
         at = f" at {list(incident.index)}" if incident.index else ""
         others = wording.others(incident.bad_weights - 1, "weight")
         return f"{value} {when} came from {wording.tensor(incident.tensor)}{others}, which already held it{at}"
-    why = f": {_REASONS[incident.reason][0]}" if incident.reason else ""
+    hedge = "it looks as if " * (incident.stage is Stage.LOSS)
+    why = f": {hedge}{_REASONS[incident.reason][0]}" if incident.reason else ""
     if incident.stage is Stage.LOSS:
         suspects = " or ".join(f"`{name}`" for name in incident.suspects)
         by = f", probably by {suspects}" if suspects else ""

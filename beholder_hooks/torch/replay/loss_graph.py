@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-from beholder_hooks.core.data.incident import NAN, Incident, Reason, Stage
+from beholder_hooks.core.data.incident import INFINITY, NAN, Incident, Reason, Stage
 from beholder_hooks.core.data.sources import LOSS
 from beholder_hooks.torch.replay import reasons, values
 from beholder_hooks.torch.replay.calls import Call
@@ -37,14 +37,18 @@ def blame(calls: Sequence[Call], arrived: list[Any], batch_size: int | None, los
     value = values.bad_value(loss) or ("" if bad is None else values.bad_value(bad)) or NAN
     incident = Incident(Stage.LOSS, tensor=LOSS, value=value, examples=values.worst(rows))
     if arrived and not any(each.any() for each in arrived):  # the loss took no notice of the output
+        if not nodes:  # it was given as a float
+            return replace(incident, reason=Reason.LABELS_IGNORED)
         if "nll_loss" in names:
             return replace(incident, operation="nll_loss", suspects=("nll_loss",), reason=Reason.LABELS_IGNORED)
         if empty := next((name for name in names if name == "mean" or name.endswith("_loss")), None):
             return replace(incident, operation=empty, suspects=(empty,), reason=Reason.TOO_FEW_VALUES)
     suspects = tuple(dict.fromkeys(name for name, node in reversed(nodes) if _is_singular(name, node)))
-    if not suspects and rows is None and "div" in names:  # by a count, say
+    if not suspects and bad is None and value == INFINITY and "nll_loss" in names:
+        return replace(incident, operation="nll_loss", suspects=("nll_loss",), reason=Reason.MASKED_LABEL)
+    if not suspects and bad is not None and rows is None and "div" in names:  # by a count that is 0
         suspects = ("div",)
-    if not suspects and (rows is not None or batch_size is None) and nodes and (loss is None or values.bad_value(loss)):
+    if not suspects and nodes and (loss is None or values.bad_value(loss)):
         return replace(incident, stage=Stage.TARGET, certain=False)
     return replace(incident, operation=suspects[0] if len(suspects) == 1 else "", suspects=suspects)
 
