@@ -6,6 +6,8 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from measuring import CONVNET_BATCHES
+
 Referee = Callable[[Callable[[], Any]], Iterator[bool]]
 
 
@@ -81,7 +83,7 @@ def monitored_session(name: str, logdir: str, referee: Referee) -> None:
     from beholder_hooks.tf import BeholderHook
 
     with tf.Graph().as_default():
-        batch = 256 if name == "small" else 64
+        batch = CONVNET_BATCHES[name]
         x = tf.random.normal([batch, 8, 8, 1])
         for at, shape in enumerate([(3, 3, 1, 32), (3, 3, 32, 64), (1024, 80), (80, 10)]):
             kernel, bias = tf.get_variable(f"{at}/kernel", shape), tf.get_variable(f"{at}/bias", shape[-1:])

@@ -4,6 +4,7 @@ import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 
+CONVNET_BATCHES = {"tiny": 64, "small": 256, "medium": 640}  # one model, at three lengths of step
 # Otherwise glibc maps a large model's gradients afresh at each step, and page faults make steps differ by 20%.
 KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40), "MALLOC_ARENA_MAX": "1"}
 

@@ -27,8 +27,8 @@ from loops import LOOPS
 from measuring import KEEP_MEMORY, heading, row
 from stopped_clock import BLOCK_SECONDS, StoppedClock
 
-_SECONDS = {"tiny": 80, "small": 120, "resnet18": 140, "gpt2": 320}
-_SMALL = ("tiny", "small")
+_SECONDS = {"tiny": 80, "small": 120, "medium": 120, "resnet18": 140, "gpt2": 320}
+_SMALL = ("tiny", "small", "medium")
 _GROUPS = 20  # of neighbouring pairs, for the error: neither noise nor our cost is spread evenly
 
 

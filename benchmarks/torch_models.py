@@ -1,8 +1,9 @@
-"""The benchmark models in torch, each with a fixed batch and a `loss()`. "tiny" is "small" on a smaller batch."""
+"""The benchmark models in torch, each with a fixed batch and a `loss()`."""
 
 from itertools import pairwise
 
 import torch
+from measuring import CONVNET_BATCHES
 from torch import nn
 
 
@@ -46,11 +47,11 @@ class Gpt2(nn.Module):
 def build(name: str) -> nn.Module:
     torch.manual_seed(0)
     torch.set_num_threads(1)
-    if name in ("small", "tiny"):
+    if name in CONVNET_BATCHES:
         convolutions = [nn.Conv2d(1, 32, 3), nn.ReLU(), nn.Conv2d(32, 64, 3), nn.ReLU(), nn.Flatten()]
         return Classifier(
             nn.Sequential(*convolutions, nn.Linear(1024, 80), nn.ReLU(), nn.Linear(80, 10)),
-            (256 if name == "small" else 64, 1, 8, 8),
+            (CONVNET_BATCHES[name], 1, 8, 8),
         )
     if name in ("wide", "quick"):
         widths = [64, 4096, 4096, 4096] if name == "wide" else [64, 256, 256]

@@ -24,7 +24,7 @@ from measuring import KEEP_MEMORY, heading, row
 from stopped_clock import BLOCK_SECONDS, StoppedClock
 
 Update = Callable[[Any], object]
-_MODELS = ("quick", "tiny", "small", "wide", "resnet18", "gpt2")
+_MODELS = ("quick", "small", "medium", "wide", "resnet18", "gpt2")
 
 
 @contextmanager

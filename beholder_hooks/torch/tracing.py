@@ -30,9 +30,11 @@ def is_tracing() -> bool:
 def is_tracing_on_host() -> bool:
     """For the hooks of every step, to which each question costs microseconds: the part that matters to a CPU model.
 
-    Under fx and functorch such a hook may run, because it adds no operation that they would record.
+    Under functorch such a hook may run, because nothing is recorded there.
     """
-    return is_compiling() or _is_tracing() or (_len_torch_dispatch_stack() > 0 and is_tracing())
+    if is_compiling():
+        return True
+    return bool(_is_tracing() or _FX.get("_is_fx_tracing_flag") or (_len_torch_dispatch_stack() and is_tracing()))
 
 
 def is_capturing() -> bool:

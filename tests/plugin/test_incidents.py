@@ -109,7 +109,7 @@ def test_the_loss_leads_to_a_non_finite_tensor(board, run):
 
 def test_no_route_serves_the_examples(board, run):
     take = train(run, range(6))
-    write_findings(take, [FINDING], {"private": np.full((1, 4), 918273, np.int32)})
+    write_findings(take, [FINDING], {"private": np.full((1, 4), 1918273645, np.int32)})
     path = f"takes/{take.name}/batches/4.npz"
     for route in ("state", "evidence", "histogram", "health_map", "scalars", "recording", "value"):
         for name in ("private", f"../{path}", path):
@@ -120,4 +120,4 @@ def test_no_route_serves_the_examples(board, run):
                 reply = error
             with reply:
                 content = reply.read()
-            assert reply.status < 500 and b"918273" not in content and np.int32(918273).tobytes() not in content
+            assert reply.status < 500 and b"1918273645" not in content and np.int32(1918273645).tobytes() not in content

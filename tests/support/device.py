@@ -28,7 +28,7 @@ class Device:
             monkeypatch.setattr(torch.Tensor, name, self._waiting(getattr(torch.Tensor, name)), raising=False)
 
     def now(self):
-        return time.monotonic() + self._skipped
+        return time.process_time() + self._skipped  # which other processes do not disturb
 
     def queue(self, seconds, launch=0.0):
         """The host spends `launch` on queueing work that takes the device `seconds`."""

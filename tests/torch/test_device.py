@@ -86,7 +86,8 @@ def test_every_long_step_gets_a_true_frame_without_holding_the_device_up(logdir,
             step()
         device.synchronize()
         assert device.now() - started < 1.05 * (device.busy - busy)
-    assert len(shown.keys() & range(first + 1, first + 101)) >= 95
+    # A census empties the queue, and of the frames that then arrive together only the newest is shown.
+    assert len(shown.keys() & range(first + 1, first + 101)) >= 88 and list(shown) == sorted(shown)
     for at, sample in shown.items():
         np.testing.assert_array_equal(sample, truth[at])
     run = read_run(logdir)

@@ -237,7 +237,7 @@ def test_a_loss_module_is_run_again_and_a_loss_function_is_only_suspected(logdir
 
 
 def masked_class(output, y):
-    return functional.cross_entropy(output + torch.tensor([0, -torch.inf]), y[:, 0].isnan().long())
+    return functional.cross_entropy(output + torch.tensor([0, -torch.inf]), y[:, 1].isnan().long())
 
 
 def ignored_labels(output, y):

@@ -39,8 +39,10 @@ class WorkerLink:
     def send(self, message: Message, transfers: Sequence[Transfer] = ()) -> None:
         if not self._admits(message):
             return
-        if transfers:
+        if transfers or (self._in_flight and isinstance(message, Bulk | LiveFrame)):  # it must not overtake those
             self._in_flight.append((message, transfers))
+            if not transfers:
+                self._post_arrivals()
         else:
             self._post(message)
         if not self._started:

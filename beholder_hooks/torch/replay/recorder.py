@@ -96,9 +96,12 @@ class CallRecorder:
             self._on_call()  # any module gives the device work, a frozen teacher too
             if not is_grad_enabled() or _current_graph_task_id() != -1:
                 return
-            is_loss = id(module) not in self._watched and id(unwrapped(module)) not in self._watched
+            inner = unwrapped(module)
+            is_loss = id(inner) not in self._watched
             if is_loss and not (self.calls and _is_a_loss(module, args)):
                 return
+            if "forward" in inner.__dict__ and "_current_fx_name" in inner.__dict__:
+                return  # under DDP, Lightning puts its whole training_step in the place of forward
             if not module.training and isinstance(module, nn.TransformerEncoderLayer):
                 return  # its fast path, which gives other bits, is taken only if it has no hook
             if not self._steps:  # the model may have been moved since we first saw it
