@@ -5,6 +5,7 @@ from typing import Any
 import keras
 import numpy as np
 from keras import layers
+from measuring import CONVNET_BATCHES
 
 
 def _small(x: Any) -> Any:
@@ -52,8 +53,7 @@ def _gpt2(x: Any) -> Any:
 def build(name: str) -> tuple[keras.Model, tuple[np.ndarray, np.ndarray]]:
     keras.utils.set_random_seed(0)
     body, shape = {
-        "tiny": (_small, (64, 8, 8, 1)),
-        "small": (_small, (256, 8, 8, 1)),
+        **{size: (_small, (batch, 8, 8, 1)) for size, batch in CONVNET_BATCHES.items()},
         "resnet18": (_resnet18, (8, 64, 64, 3)),
         "gpt2": (_gpt2, (1, 32)),
     }[name]

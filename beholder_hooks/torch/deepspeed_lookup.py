@@ -15,24 +15,24 @@ class Lookup:
     def __init__(self, root: Any) -> None:
         self._root = root
         self._found: DeepSpeed | None = None
-        self._settled = False
+        self._known = False
 
-    def settle(self, engine: Any) -> DeepSpeed | None:
+    def use(self, engine: Any) -> DeepSpeed | None:
         """For a trainer that knows what runs the model, which may or may not be a DeepSpeed engine."""
-        self._settled = True
+        self._known = True
         self._found = DeepSpeed(engine) if _is_engine(engine) else None
         return self._found
 
     def find(self) -> DeepSpeed | None:
         """Looks until it finds: a script may make its Beholder before it calls `deepspeed.initialize`."""
-        if not self._settled and _ENGINES in sys.modules and (engine := _engine_of(self._root)) is not None:
-            self.settle(engine)
+        if not self._known and _ENGINES in sys.modules and (engine := _engine_of(self._root)) is not None:
+            self.use(engine)
         return self._found
 
     def release(self) -> None:
         if self._found is not None:
             self._found.release()
-        self.settle(None)
+        self.use(None)
 
 
 class DeepSpeedAutograd(TorchAutograd):

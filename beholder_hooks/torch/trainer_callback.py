@@ -98,7 +98,7 @@ class _TrainerModel(TorchModel):
 
     def follow(self, trainer: Any) -> None:
         self.loss = StepLoss(trainer, self.engine.guard)
-        self.deepspeed.settle(trainer.model_wrapped)
+        self.deepspeed.use(trainer.model_wrapped)
 
     def expect(self, step: int) -> None:
         self._step = step
