@@ -43,13 +43,13 @@ def replay(model: Any, batch: Batch, state: list[tuple[Any, Any]]) -> Replay:
 
 
 def _run(model: Any, batch: Batch, state: list[tuple[Any, Any]], with_loss: bool) -> Replay:
-    follower = _Follower()
+    watcher = _LayerTrail()
     with ExitStack() as stack, np.errstate(all="ignore"):
         for layer in {id(each): each for each in _callables(model)}.values():
-            stack.enter_context(calling(layer, follower.following(layer)))
+            stack.enter_context(calling(layer, watcher.following(layer)))
         loss, _ = forward_with(model, batch, state, with_loss)
-    trail = list(_back_from(follower.at_output))[::-1]
-    return Replay(follower.outputs, trail, next(iter(_faults_in(loss) or ()), None), with_loss)
+    trail = list(_back_from(watcher.at_output))[::-1]
+    return Replay(watcher.outputs, trail, next(iter(_faults_in(loss) or ()), None), with_loss)
 
 
 def _callables(model: Any) -> Iterator[Any]:
@@ -66,7 +66,7 @@ class _Call:
     known: list[Sighting]  # in what it was given, and in what its own layers have returned
 
 
-class _Follower:
+class _LayerTrail:
     """Keras copies and casts arrays between layers, so a value is recognised by where in the array it lies."""
 
     def __init__(self) -> None:

@@ -33,7 +33,7 @@ class Recorder:
         self._encoders: list[tuple[str, subprocess.Popen[str]]] = []
 
     def add(self, step: int, sections: Sequence[Section], controls: Controls, total: int) -> None:
-        if not self._folder.is_local:  # FFmpeg needs files, and an upload for each frame would be dear
+        if not self._folder.is_local:  # FFmpeg needs files, and an upload for each frame would cost too much
             self._folder = open_logdir(tempfile.mkdtemp(prefix="beholder-"))
         shapes = [(section.name, section.shape) for section in sections]
         if shapes != self._shapes or not (self._folder / str(self._name)).exists():

@@ -1,7 +1,7 @@
 """Gradients as the backward pass left them, in a loop that tells us of nothing but `update()`.
 
 By then they may have been clipped, zeroed, or added to by a pass for another optimizer, as a GAN's critic's are. So a
-capture reads them at the end of each pass, and keeps for each parameter the last reading that an optimizer applied.
+capture reads them at the end of each pass, and keeps for each parameter the last that its optimizer applied.
 """
 
 from collections.abc import Callable, Hashable, Mapping
@@ -17,11 +17,11 @@ from beholder_hooks.core.training.capture import Capture, Snapshot
 from beholder_hooks.core.training.guard import Guard
 
 AT_UPDATE = "read at update(), after any clipping"
-_MOST_READINGS = 16  # of one parameter in one capture: update() may be called only now and then
+_MOST_READS = 16  # of one parameter in one capture: update() may be called only now and then
 
 
 @dataclass(frozen=True)
-class _Reading:
+class _PassEnd:
     number: int  # of the pass, among those that reached this parameter
     mark: Any  # of the parameter, at the end of that pass
     snapshot: Snapshot | None
@@ -32,7 +32,7 @@ class _Followed:
     tensor: Tensor
     parameter: Any
     passes: int = 0
-    readings: list[_Reading] = field(default_factory=list)
+    ends: list[_PassEnd] = field(default_factory=list)
 
 
 class BackwardPasses:
@@ -58,7 +58,7 @@ class BackwardPasses:
         self._followed: dict[str, _Followed] = {}
         self._unhooks: list[Callable[[], None]] = []
         self._reached: set[str] = set()  # by the pass that is running
-        self._scalers: set[Hashable] = set()  # by which this capture's readings were unscaled
+        self._scalers: set[Hashable] = set()  # by which this capture's gradients were unscaled
         # Where gradients are accumulated, the passes before this one need not be read.
         self._first_needed: dict[str, int] = {}
 
@@ -138,28 +138,26 @@ class BackwardPasses:
             snapshots = capture.read(GRADIENTS, needed)
             for name, each in self._followed.items():
                 if name in needed or (name in reached and each.passes == 1):
-                    each.readings.append(
-                        _Reading(each.passes, self._autograd.mark(each.parameter), snapshots.get(name))
-                    )
+                    each.ends.append(_PassEnd(each.passes, self._autograd.mark(each.parameter), snapshots.get(name)))
             if needed:
                 self._scalers.add(self._adapter.scaler())
                 self._on_read(snapshots)
 
     def _is_needed(self, name: str, followed: _Followed) -> bool:
-        return followed.passes >= self._first_needed.get(name, 1) and len(followed.readings) < _MOST_READINGS
+        return followed.passes >= self._first_needed.get(name, 1) and len(followed.ends) < _MOST_READS
 
     def _choose(self, name: str, followed: _Followed, capture: Capture) -> Snapshot | None:
         """The last pass before the optimizer last stepped. If it has not stepped yet, the last pass."""
-        readings, number = followed.readings, followed.passes
-        if number > 1 and readings:
+        ends, number = followed.ends, followed.passes
+        if number > 1 and ends:
             backend, array = backends.resolve(followed.parameter)
             wait = partial(capture.stopwatch.wait, partial(backend.wait, array))
-            later = _Reading(number + 1, self._autograd.mark(followed.parameter), None)
-            for reading in reversed(readings):
-                if self._autograd.changed(reading.mark, later.mark, wait):
+            later = _PassEnd(number + 1, self._autograd.mark(followed.parameter), None)
+            for end in reversed(ends):
+                if self._autograd.changed(end.mark, later.mark, wait):
                     number = later.number - 1
                     break
-                later = reading
+                later = end
         self.leaves_leftovers |= number < followed.passes
         self._first_needed[name] = min(number, self._first_needed.get(name, number) + 1)
-        return next((reading.snapshot for reading in readings if reading.number == number), None)
+        return next((end.snapshot for end in ends if end.number == number), None)
