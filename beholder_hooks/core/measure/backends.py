@@ -20,7 +20,7 @@ FEW_VALUES = 256  # plain Python gets through these before an array library has 
 HOST_PIECE = 65_536  # values: a piece and its temporaries fit in the cache
 DEVICE_PIECE = 500_000  # its float64 temporaries stay under 32 MB
 _GOLDEN = 0.618
-_BLOCKS = 8  # of a sample
+_BLOCKS, _BLOCK_VALUES = 8, 16_384  # the most of a sample, and the size below which a block costs as much anyway
 
 
 class Pending(Protocol):
@@ -85,7 +85,8 @@ class Backend:
 
     def sampled_health(self, array: Any, most: int) -> Health:
         """Of about `most` values, in a few blocks: a stride would touch as much memory as the whole tensor does."""
-        return health.combine(map(self.health, blocks(array, most // _BLOCKS, _BLOCKS)))
+        count = min(max(most // _BLOCK_VALUES, 2), _BLOCKS)
+        return health.combine(map(self.health, blocks(array, most // count, count)))
 
     def first_bad(self, array: Any) -> int:
         """The flat index of the first non-finite value, or -1."""

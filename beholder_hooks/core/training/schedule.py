@@ -20,6 +20,8 @@ LAST_EARLY_UPDATE = 256
 UNRATIONED_UPDATES = 256  # after these, a canary that costs much next to a very short step skips some steps
 _CENSUS_SECONDS = 0.25
 _QUEUED_STEPS = 4
+_MANY_TENSORS, _SPARSE_FACTOR = 200, 4  # a large model's early updates are 0, 1, 2, 16, 128 and 256
+_SECONDS_FOR_A_VALUE = 1e-9  # about, in an exact census on a CPU
 _NEVER = 1 << 62
 
 
@@ -38,7 +40,7 @@ class Schedule:
         self._pace = Pace(options, intervals.histogram) if options.histogram_every is None else None
         self._every_step = options.health == "every_step"
         self._budgeted = options.health == "auto" or options.histogram_every is None  # censuses follow the budget
-        self._alarms_only = False
+        self._alarms_only = self._is_large = False
         self._fresh = True  # the demand is new and has not had a full window yet
         self._wants_census = self._wants_ratios = False
         self._frame_at = self._keyframe_at = self._census_at = 0.0
@@ -76,13 +78,21 @@ class Schedule:
     def record(self, plan: Plan, now: float, update: int) -> None:
         if update >= self.due_update and not plan.charged:
             later = update < LAST_EARLY_UPDATE and not self._alarms_only
-            self.due_update = 1 << update.bit_length() if later else _NEVER
+            factor = _SPARSE_FACTOR if self._is_large and update > 1 else 1
+            self.due_update = min(factor << update.bit_length(), LAST_EARLY_UPDATE) if later else _NEVER
         if plan.keyframe:
             self._keyframe_at = now + self._intervals.keyframe
         if plan.census >= Depth.SAMPLED or (plan.census and not self.histogram_every):
             self._census_at, self._wants_census = now + _CENSUS_SECONDS, False
         self._wants_ratios = False
         self._forecast()
+
+    def size_up(self, census: Census, now: float) -> None:
+        """From a take's first census. A model too large to have been read whole must earn its first exact one."""
+        if any(measure.health.estimated for measure in census.measures.values()):
+            self._is_large = len(census.measures) > _MANY_TENSORS
+            values = sum(measure.health.count for measure in census.measures.values())
+            self.spend(Purpose.CENSUS, now, values * _SECONDS_FOR_A_VALUE)
 
     def pay(self, plan: Plan, stopwatch: Stopwatch, now: float) -> None:
         """Listing, hooks and probes go to the account of the rarest purpose that needed them."""

@@ -91,6 +91,8 @@ class TakeState:
             if plan.census >= Depth.SAMPLED:
                 new = self._diagnose(census)
                 self._store_health(census, plan.charged)
+                if not self.updates and not capture.queued:
+                    self._schedule.size_up(census, self._clock.now())
             self._store_keyframe(capture)
             self._store_ratios(capture)
             if census.measures:
