@@ -177,9 +177,10 @@ class Capturer:
                     backward.finish(capture, catalog.tensors(GRADIENTS))
                 take.canaries.own_pass = backward.reached_more
             capture.collect(catalog, [source for source in SOURCES if source not in catalog.adapter.in_step_sources])
-        self._examine_data(take, capture)
+        if capture.plan.census:
+            self._examine_data(take, capture)
         new = take.conclude(capture)
-        if backward:
+        if backward and capture.plan.census:
             backward.watch_canaries(take.canaries.tensor(GRADIENTS), take.canaries.tensor(SECOND_GRADIENT))
         if take.keyframe_step != capture.step and any(finding.kind == NON_FINITE for finding in new):
             picture = self._extra(Due(self._schedule.demand, keyframe=True), Moment.FAULT, capture.step, self._guard)

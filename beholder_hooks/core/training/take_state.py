@@ -85,24 +85,16 @@ class TakeState:
         """Diagnoses, stores and pays for a capture. Returns the new findings that are this process's to announce."""
         plan, new = capture.plan, []
         self.on_host = bool(capture.snapshots) and not capture.queued
-        with capture.stopwatch.running():
-            census = self._census(capture)
-            self.scaled = census.scaled
-            if plan.census >= Depth.SAMPLED:
-                new = self._diagnose(census)
-                self._store_health(census, plan.charged)
-                if not self.updates and not capture.queued:
-                    self._schedule.size_up(census, self._clock.now())
-            self._store_keyframe(capture)
-            self._store_ratios(capture)
-            if census.measures:
-                self._store_histograms(census, plan.charged)
+        if plan.stores or plan.ratios:
+            with capture.stopwatch.running():
+                new = self._store(capture)
         self._schedule.pay(plan, capture.stopwatch, self._clock.now())
         windows = self._schedule.frame(capture.live(), self._clock.now(), capture.queued) if plan.live else None
         if plan.live and windows is not None:
             frame = LiveFrame(self.number, capture.step, windows, plan.live, len(capture.recordable))
             self._sink.send(frame, capture.transfers())
-        self.send_notes()
+        if plan.stores or self._schedule.slowed != self.notes.slowed:
+            self.send_notes()
         return new
 
     def send_notes(self) -> None:
@@ -111,6 +103,20 @@ class TakeState:
         if notes != self.notes:
             self.notes = notes
             self._sink.send(notes)
+
+    def _store(self, capture: Capture) -> list[Finding]:
+        plan, new, census = capture.plan, [], self._census(capture)
+        self.scaled = census.scaled
+        if plan.census >= Depth.SAMPLED:
+            new = self._diagnose(census)
+            self._store_health(census, plan.charged)
+            if not self.updates and not capture.queued:
+                self._schedule.size_up(census, self._clock.now())
+        self._store_keyframe(capture)
+        self._store_ratios(capture)
+        if census.measures:
+            self._store_histograms(census, plan.charged)
+        return new
 
     def _has_alarms(self) -> bool:
         return self._alarms + self.updates // _UPDATES_FOR_AN_ALARM > 0
