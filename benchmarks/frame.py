@@ -27,7 +27,7 @@ def our_frame(beholder: Beholder) -> float:
     while True:
         time.sleep(0.11)
         engine._schedule.accounts[Purpose.LIVE].forgive()
-        engine._schedule.request()
+        engine._schedule._forecast()
         keyframed = engine._take.keyframe_step
         started = time.thread_time()
         beholder.update()

@@ -94,7 +94,7 @@ class Referee:
         schedule = self._engine._schedule
         for account in schedule.accounts.values():
             account.forgive()
-        schedule.request()
+        schedule._forecast()
 
     def _time(self, duration: float) -> Generator[bool, None, tuple[float, str]]:
         """The seconds of a plain step, and our own time as a share of it."""

@@ -129,7 +129,7 @@ class BackwardPasses:
         capture, reached, self._reached = self._capture, self._reached, set()
         if capture is None:
             return
-        with self._guard("capture the gradients"), capture.stopwatch.running():
+        with self._guard("capture the gradients"), capture.stopwatch:
             needed = {}
             for name, each in self._followed.items():
                 each.passes += name in reached

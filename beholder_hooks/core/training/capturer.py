@@ -43,7 +43,8 @@ class Capturer:
         """Opens a capture if something that needs the step itself will be due by its end."""
         now = self._now()
         ends_at, self._began_at = 2 * now - min(self._began_at, now), now  # if it takes as long as the last one did
-        if self.current is None and self._schedule.is_due(ends_at, take.updates, step, take.last_step):
+        frames = not self._schedule.demand.sources.isdisjoint(self._catalog.adapter.in_step_sources)
+        if self.current is None and self._schedule.is_due(ends_at, take.updates, step, take.last_step, frames):
             with self._guard("capture a step"):
                 self._open_ahead(take, step, self._decide(take, Moment.BEFORE, step, ends_at))
 
@@ -55,7 +56,7 @@ class Capturer:
             plan = self._decide(take, Moment.DURING, step, self._now())
             if plan.wants(GRADIENTS):
                 capture = self._follow(take, plan, step)
-                with capture.stopwatch.running():
+                with capture.stopwatch:
                     tensors = {name: each for name, each in self._catalog.tensors(GRADIENTS).items() if belongs(each)}
                     capture.add(GRADIENTS, tensors, note=note)
                 capture.saw_backward = not note
@@ -132,7 +133,7 @@ class Capturer:
         adapter = self._catalog.adapter
         if plan.ratios or any(map(plan.wants, adapter.in_step_sources)):
             capture = self._follow(take, plan, step)
-            with capture.stopwatch.running():
+            with capture.stopwatch:
                 if ACTIVATIONS in adapter.in_step_sources and plan.wants(ACTIVATIONS):
                     adapter.arm(CaptureTap(capture, self._options, self._guard))
                 if self._backward and plan.wants(GRADIENTS):
@@ -171,7 +172,7 @@ class Capturer:
 
     def _conclude(self, take: TakeState, capture: Capture) -> list[Finding]:
         catalog, backward = self._catalog, self._backward
-        with capture.stopwatch.running():
+        with capture.stopwatch:
             if backward and capture.plan.wants(GRADIENTS):
                 with self._guard("capture the gradients"):
                     backward.finish(capture, catalog.tensors(GRADIENTS))

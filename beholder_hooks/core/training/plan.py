@@ -52,7 +52,7 @@ class Plan:
     @property
     def stores(self) -> bool:
         """Whether it covers the whole model, and not only what is on screen."""
-        return self.keyframe or bool(self.census)
+        return self.keyframe or self.census > 0
 
     def wants(self, source: str) -> bool:
         if self.keyframe or (self.census and SOURCES[source].measured) or (self.ratios and source == WEIGHTS):

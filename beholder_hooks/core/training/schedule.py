@@ -43,11 +43,11 @@ class Schedule:
         self._alarms_only = self._is_large = False
         self._fresh = True  # the demand is new and has not had a full window yet
         self._wants_census = self._wants_ratios = False
-        self._frame_at = self._keyframe_at = self._census_at = 0.0
+        self._store_at = self._frame_at = self._keyframe_at = self._census_at = 0.0
 
-    def is_due(self, now: float, update: int, step: int, previous: int | None) -> bool:
-        """The quick question of every step: whether `due` could give any reason."""
-        if update >= self.due_update or now >= self.due_at:
+    def is_due(self, now: float, update: int, step: int, previous: int | None, frames: bool = True) -> bool:
+        """The quick question of every step: whether `due` could give any reason, counting live `frames` or not."""
+        if update >= self.due_update or now >= (self.due_at if frames else self._store_at):
             return True
         return bool(self.histogram_every) and self.has_histograms(step, previous)
 
@@ -76,6 +76,8 @@ class Schedule:
         return self._pace.allows(census, now, early) if self._pace else self.has_histograms(census.step, previous)
 
     def record(self, plan: Plan, now: float, update: int) -> None:
+        if not (plan.keyframe or plan.census or plan.ratios):
+            return
         if update >= self.due_update and not plan.charged:
             later = update < LAST_EARLY_UPDATE and not self._alarms_only
             factor = _SPARSE_FACTOR if self._is_large and update > 1 else 1
@@ -111,7 +113,7 @@ class Schedule:
 
     def request(self, *, census: bool = False, ratios: bool = False) -> None:
         """For the next step."""
-        if not self._alarms_only:
+        if (census or ratios) and not self._alarms_only:
             self._wants_census |= census
             self._wants_ratios |= ratios
             self._forecast()
@@ -167,7 +169,8 @@ class Schedule:
         keyframe = self._next_keyframe() if self.demand.controls.fps > 0 else inf
         frame = self._next_frame() if self.demand.watched else inf
         at_once = self._wants_census or self._wants_ratios or self._every_step
-        self.due_at = 0.0 if at_once else min(keyframe, self._next_census(), frame)
+        self._store_at = 0.0 if at_once else min(keyframe, self._next_census())
+        self.due_at = min(self._store_at, frame)
 
     def _next_frame(self) -> float:
         return 0.0 if self._windows.filling else max(self._frame_at, self.accounts[Purpose.LIVE].solvent_at)

@@ -1,7 +1,6 @@
 """What one capture costs training."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 
 class Stopwatch:
@@ -12,22 +11,21 @@ class Stopwatch:
         self.total = 0.0
         self._now, self._opened_at = now, now()
         self._waited = 0.0
-        self._running = False
+        self._depth, self._started = 0, 0.0
 
     def read(self) -> float:
         return self._now() - self._waited
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        if self._running:
-            yield
-            return
-        self._running, started = True, self.read()
-        try:
-            yield
-        finally:
-            self._running = False
-            self.total += self.read() - started
+    def __enter__(self) -> None:
+        """It runs inside `with`, which may be nested."""
+        self._depth += 1
+        if self._depth == 1:
+            self._started = self.read()
+
+    def __exit__(self, *exception: object) -> None:
+        self._depth -= 1
+        if not self._depth:
+            self.total += self.read() - self._started
 
     def wait(self, for_device: Callable[[], object]) -> None:
         started = self._now()

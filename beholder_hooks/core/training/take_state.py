@@ -86,7 +86,7 @@ class TakeState:
         plan, new = capture.plan, []
         self.on_host = bool(capture.snapshots) and not capture.queued
         if plan.stores or plan.ratios:
-            with capture.stopwatch.running():
+            with capture.stopwatch:
                 new = self._store(capture)
         self._schedule.pay(plan, capture.stopwatch, self._clock.now())
         windows = self._schedule.frame(capture.live(), self._clock.now(), capture.queued) if plan.live else None

@@ -22,7 +22,7 @@ class CaptureTap:
 
     @contextmanager
     def taking(self, name: str) -> Iterator[None]:
-        with self._capture.stopwatch.running(), self._guard("show the activations of", name):
+        with self._capture.stopwatch, self._guard("show the activations of", name):
             yield
 
     def take(self, tensor: Tensor, among: int) -> None:
