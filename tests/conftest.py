@@ -1,6 +1,7 @@
 import os
 import re
 import shutil
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -15,6 +16,13 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=150, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def no_compiled_code():
+    """What another file's tests have compiled could keep our process-wide hooks from this one's."""
+    if "torch._dynamo" in sys.modules:
+        sys.modules["torch"].compiler.reset()
 
 
 @pytest.fixture

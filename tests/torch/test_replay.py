@@ -118,6 +118,8 @@ def test_it_works_however_the_step_is_run(logdir, how, fault):
     if "reentrant" in how:
         model.call = lambda module, *inputs: checkpoint(module, *inputs, use_reentrant=how == "reentrant")
     if how == "compiled":
+        if torch.__version__ < "2.13":
+            pytest.skip("all code that older torch compiles checks the global hooks")
         torch.compiler.reset()
     runner = torch.compile(model, backend="aot_eager") if how == "compiled" else model
     settings = {"batches": 3 if how == "accumulated" else 1, "autocast": how == "autocast", "clip": how == "clipped"}
