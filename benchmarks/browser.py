@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 import torch_models
-from measuring import heading, row, spread
+from measuring import SCROLL, heading, row, spread
 from playwright.sync_api import sync_playwright
 
 from beholder_hooks import Beholder
@@ -26,14 +26,6 @@ _ARRIVALS = """(node, ms) => new Promise((done) => {
   new MutationObserver(note).observe(node, { attributeFilter: ["data-step"] });
   setTimeout(() => done([...seen]), ms);
 })"""
-_SCROLL = """async (node) => {
-  const gaps = [];
-  for (let last = performance.now(); gaps.length < 300; node.scrollTop += 60) {
-    await new Promise(requestAnimationFrame);
-    gaps.push(-last + (last = performance.now()));
-  }
-  return gaps;
-}"""
 
 
 @contextmanager
@@ -82,7 +74,7 @@ def main() -> None:
                         f"{spread(delays, 1e3, ' ms')}, at most {max(delays) * 1e3:.0f}",
                     )
                 if name == "many":
-                    gaps = tab.locator(".sections").evaluate(_SCROLL)
+                    gaps = tab.locator(".sections").evaluate(SCROLL, 300)
                     print(f"\nBetween paints while scrolling: {spread(gaps, 1, ' ms')}")
                 page.close()
 

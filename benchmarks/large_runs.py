@@ -15,7 +15,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 import numpy as np
-from measuring import heading, row, spread
+from measuring import SCROLL, heading, row, spread
 from playwright.sync_api import sync_playwright
 
 from beholder_hooks import Beholder
@@ -24,14 +24,6 @@ sys.path.append(str(Path(__file__).parents[1] / "examples"))
 from launch import tensorboard
 
 STEPS, RESUMES, ROUNDS = 40, 1000, 9
-_SCROLL = """async (node) => {
-  const gaps = [];
-  for (let last = performance.now(); gaps.length < 200; node.scrollTop += 60) {
-    await new Promise(requestAnimationFrame);
-    gaps.push(-last + (last = performance.now()));
-  }
-  return gaps;
-}"""
 
 
 def many_tensors(logdir: Path) -> None:
@@ -115,7 +107,7 @@ def page(url: str, root: Path) -> None:
             return f"section[data-name='arrays/layers.{name}.weight'][data-step]"
 
         timed("First picture", lambda: tab.goto(f"{url}#beholder&p.beholder.run=tensors"), picture("0.experts.0"))
-        row("Between frames while scrolling", spread(frame.locator(".sections").evaluate(_SCROLL), 1, " ms"))
+        row("Between frames while scrolling", spread(frame.locator(".sections").evaluate(SCROLL, 200), 1, " ms"))
         timed("Jump to a finding", frame.locator(".finding").first.click, picture("31.experts.27"))
         timed("Health map", frame.locator(".health-map summary").click, ".map .axis span")
         timed("Filter", lambda: frame.get_by_label("Filter tensors").fill("layers.20."), picture("20.experts.0"))

@@ -5,6 +5,15 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 
 CONVNET_BATCHES = {"tiny": 64, "small": 256, "medium": 640}  # one model, at three lengths of step
+# For a page: scrolls a node through that many paints, and returns the milliseconds between them.
+SCROLL = """async (node, paints) => {
+  const gaps = [];
+  for (let last = performance.now(); gaps.length < paints; node.scrollTop += 60) {
+    await new Promise(requestAnimationFrame);
+    gaps.push(-last + (last = performance.now()));
+  }
+  return gaps;
+}"""
 # Otherwise glibc maps a large model's gradients afresh at each step, and page faults make steps differ by 20%.
 KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40), "MALLOC_ARENA_MAX": "1"}
 

@@ -5,14 +5,13 @@ import linecache
 from pathlib import PurePath
 from typing import Any
 
-from beholder_hooks.core.data.incident import INFINITY, MOST_EXAMPLES, Incident, Link, Reason, Stage
+from beholder_hooks.core.data.incident import INFINITY, MOST_EXAMPLES, MOST_LINKS, Incident, Link, Reason, Stage
 from beholder_hooks.core.data.sources import ACTIVATIONS, LOSS
 from beholder_hooks.core.measure.tensors import parts
 from beholder_hooks.tf.activations import activation_of, layer_name
 from beholder_hooks.tf.faults import Fault, fault_in, on_host
 from beholder_hooks.tf.replay import Replay, Sighting
 
-_MOST_LINKS = 12
 _LIBRARIES = ("keras", "tf_keras", "tensorflow", "jax", "torch")
 
 
@@ -37,7 +36,7 @@ def in_a_layer(replay: Replay, batch_size: int) -> Incident:
         # A -inf that never became anything else may be a mask's.
         certain=not all(each.fault.only_minus_infinity for each in trail),
         examples=first.fault.rows[:MOST_EXAMPLES] if first.fault.length == batch_size else (),
-        chain=tuple(links if len(links) <= _MOST_LINKS else [*links[: _MOST_LINKS - 1], links[-1]]),
+        chain=tuple(links if len(links) <= MOST_LINKS else [*links[: MOST_LINKS - 1], links[-1]]),
     )
 
 

@@ -18,7 +18,7 @@ from beholder_hooks.torch.deepspeed_lookup import DeepSpeedAutograd, Lookup
 from beholder_hooks.torch.replay.investigator import TorchInvestigator
 from beholder_hooks.torch.scaling import Scaling
 from beholder_hooks.torch.tracing import is_capturing
-from beholder_hooks.torch.tree import joined, places
+from beholder_hooks.torch.tree import is_flat_shard, joined, places
 
 _OUT_IN = (nn.Linear, nn.modules.conv._ConvNd, nn.RNNBase, nn.RNNCellBase, nn.MultiheadAttention)
 _UNINITIALIZED = (nn.UninitializedParameter, nn.UninitializedBuffer)
@@ -54,8 +54,7 @@ class TorchModel(ModelAdapter):
 
     def _tensor(self, source: str, name: str, read: "partial[Any]", layer: Any, value: Any) -> Tensor:
         axes = _axes(layer, name)
-        is_flat = getattr(value, "_fsdp_flattened", False) or getattr(value, "_is_flat_param", False)
-        shard = "this rank's shard, flattened" if is_flat else ""
+        shard = "this rank's shard, flattened" if is_flat_shard(value) else ""
         if source == GRADIENTS and (deepspeed := self.deepspeed.find()) is not None:
             note, shown = deepspeed.gradient_note(value), not deepspeed.holds_none_of(value)
             gradient = partial(_then, deepspeed.gradient, read)

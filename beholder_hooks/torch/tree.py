@@ -44,5 +44,10 @@ def unwrapped(module: Any) -> Any:
     return module
 
 
+def is_flat_shard(parameter: Any) -> bool:
+    """Whether FSDP has flattened it, and left this rank a part."""
+    return getattr(parameter, "_fsdp_flattened", False) or getattr(parameter, "_is_flat_param", False)
+
+
 def joined(name: str, key: str) -> str:
     return f"{name}.{key}" if name else key

@@ -7,7 +7,7 @@ from enum import Enum, auto
 import numpy as np
 
 NAN, INFINITY = "NaN", "Infinity"
-MOST_EXAMPLES = 8
+MOST_EXAMPLES, MOST_LINKS = 8, 12
 
 
 class Stage(Enum):

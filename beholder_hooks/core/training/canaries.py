@@ -106,9 +106,13 @@ class Canaries:
     def pop_news(self, census: Census) -> Census:
         """The census, with what the canaries have seen since the last one."""
         gradient = self._canaries[GRADIENTS]
-        checked = gradient.step == census.step and isfinite(gradient.value)
-        census = replace(census, trips=tuple(self.trips), recovered=self.recovered, gradients_checked=checked)
-        census = replace(census, last_loss_is_bad=not isfinite(self._canaries[LOSS].value))
+        census = replace(
+            census,
+            trips=tuple(self.trips),
+            recovered=self.recovered,
+            gradients_checked=gradient.step == census.step and isfinite(gradient.value),
+            last_loss_is_bad=not isfinite(self._canaries[LOSS].value),
+        )
         self.trips, self.recovered = [], None
         return census
 

@@ -157,16 +157,10 @@ class Capturer:
                     capture.snapshots = before
 
     def _examine_data(self, take: TakeState, capture: Capture) -> None:
-        investigator, measures = self._catalog.adapter.investigator, capture.measures().values()
-        spoilt = any(measure.trainable and measure.health.nan for measure in measures)
-        if (
-            investigator
-            and spoilt
-            and self._options.health != "off"
-            and not capture.incident
-            and not take.canaries.trips
-            and take.may_replay(capture.step)
-        ):
+        investigator = self._catalog.adapter.investigator
+        if investigator is None or self._options.health == "off" or capture.incident or take.canaries.trips:
+            return
+        if take.may_replay(capture.step) and any(m.trainable and m.health.nan for m in capture.measures().values()):
             with self._guard("examine the data"):
                 capture.incident = investigator.examine_data()
 

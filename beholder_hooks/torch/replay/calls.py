@@ -39,6 +39,11 @@ class Call:
         return {suffix: each[at].detach() for (suffix, at), each in self.returned.items() if each[at] is not None}
 
     @property
+    def inputs_changed(self) -> bool:
+        """In place, since the call began."""
+        return any(tensor._version != version for tensor, version in self.versions)
+
+    @property
     def size(self) -> int:
         return sum(tensor.nbytes for tensor, _ in self.versions) + 2 * sum(each.nbytes for each in self.outputs)
 

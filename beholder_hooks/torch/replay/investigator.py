@@ -18,7 +18,7 @@ from beholder_hooks.torch.replay.calls import Call
 from beholder_hooks.torch.replay.recorder import CallRecorder
 from beholder_hooks.torch.replay.rerun import Rerun, about_input, batch_size_of, inputs_of, named_tensors
 from beholder_hooks.torch.replay.tracker import ObstacleError
-from beholder_hooks.torch.tree import places
+from beholder_hooks.torch.tree import is_flat_shard, places
 
 _SECONDS = 60.0  # well within the time for which other ranks wait
 _UNREPRODUCED = (
@@ -92,7 +92,7 @@ class TorchInvestigator:
         loss_is_bad = _is_bad(loss) or any(_is_bad(call.loss) for call in calls)
         # In order of time, because one model's output may be another's input; but a bad batch before good ones.
         for call in sorted(calls, key=lambda call: not (_is_bad(call.loss) or _got_bad_gradient(call))):
-            if any(tensor._version != version for tensor, version in call.versions):
+            if call.inputs_changed:
                 raise ObstacleError("the step's inputs have been changed in place since, so it cannot be run again")
             if incident := Rerun(call, names, outputs, tap, deadline).run(backward=not loss_is_bad):
                 value = values.bad_value(_tensor(loss if call.loss is None else call.loss)) or NAN
@@ -128,7 +128,7 @@ class TorchInvestigator:
 def _bad_data(calls: list[Call], stage: Stage | None = None) -> Incident | None:
     """A non-finite input, or else a non-finite part of a trainer's batch. To find it, nothing need be run."""
     for call in calls:
-        if any(tensor._version != version for tensor, version in call.versions):
+        if call.inputs_changed:
             continue
         inputs = {} if stage else {n: t for n, t in inputs_of(call).items() if id(t) not in call.computed}
         for name, tensor in (inputs | dict(named_tensors({"batch": call.batch}))).items():
@@ -171,5 +171,4 @@ def _got_bad_gradient(call: Call) -> bool:
 
 
 def _is_shard(parameter: Any) -> bool:
-    flat = getattr(parameter, "_fsdp_flattened", False) or getattr(parameter, "_is_flat_param", False)
-    return flat or hasattr(parameter, "_local_tensor") or deepspeed_engine.is_partitioned(parameter)
+    return is_flat_shard(parameter) or hasattr(parameter, "_local_tensor") or deepspeed_engine.is_partitioned(parameter)

@@ -18,12 +18,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
-from beholder_hooks.core.data.incident import NAN, Incident, Link, Stage
+from beholder_hooks.core.data.incident import MOST_LINKS, NAN, Incident, Link, Stage
 from beholder_hooks.torch.replay import reasons, source_lines, values
 from beholder_hooks.torch.replay.sandbox import Sandbox
 from beholder_hooks.torch.replay.source_lines import Line
 
-_MOST_LINKS = 12
 _UNINITIALISED = ("empty", "new_empty", "resize")
 _OVERWRITE = ("copy", "fill", "zero")
 _SUMS = ("add", "linear", "matmul")  # in which an overflow can hide beside a mask
@@ -168,7 +167,7 @@ class Tracker(TorchDispatchMode):
             now = values.bad_rows(output, self._batch_size)
             rows = now if now and (rows is None or len(now) <= len(rows)) else rows
         if is_new:
-            chain = (*chain[: _MOST_LINKS - 1], link)
+            chain = (*chain[: MOST_LINKS - 1], link)
         return Taint(cause.order, replace(cause.incident, chain=chain), rows)
 
 
