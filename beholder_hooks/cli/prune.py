@@ -3,7 +3,8 @@
 import argparse
 import sys
 
-from beholder_hooks.cli.terminal import counted, megabytes, print_table, printable
+from beholder_hooks.cli.terminal import megabytes, print_table, printable
+from beholder_hooks.core.data.wording import counted
 from beholder_hooks.core.files.folder import STORE
 from beholder_hooks.core.files.formats import StoreError
 from beholder_hooks.core.files.logdir import open_logdir

@@ -7,9 +7,10 @@ import textwrap
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from beholder_hooks.cli.terminal import counted, printable
+from beholder_hooks.cli.terminal import printable
 from beholder_hooks.core.data.finding import Finding
 from beholder_hooks.core.data.incident import Link
+from beholder_hooks.core.data.wording import counted
 from beholder_hooks.core.files.folder import STORE
 from beholder_hooks.core.files.logdir import open_logdir
 from beholder_hooks.core.store.paths import take_names

@@ -17,7 +17,3 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
 
 def megabytes(size: int) -> str:
     return f"{size / 1e6:.2f} MB"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
