@@ -23,6 +23,7 @@ _VIDEOS = (".webm", ".mp4", ".gif")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("logdir", metavar="LOGDIR", help="the log directory")
     parser.add_argument("out", metavar="OUT", type=Path, help="a .webm, .mp4 or .gif file, or a directory for PNGs")
     parser.add_argument("--take", help="a take that `info` lists (default: the newest)")
     parser.add_argument("--source", choices=list(SOURCES), help="default: the first that the run offers")

@@ -16,7 +16,7 @@ _ROLES = {"resumed": "that a newest take resumed from", "old": "of earlier runs"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    pass
+    parser.add_argument("logdir", metavar="LOGDIR", help="the log directory")
 
 
 def run(arguments: argparse.Namespace) -> int:

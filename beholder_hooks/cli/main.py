@@ -15,7 +15,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command = commands.add_parser(
             module.__name__.rpartition(".")[2], help=module.__doc__, description=module.__doc__
         )
-        command.add_argument("logdir", metavar="LOGDIR", help="the log directory")
         command.set_defaults(command=module.run)
         module.add_arguments(command)
     parsed = parser.parse_args(arguments)

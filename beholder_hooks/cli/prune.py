@@ -13,6 +13,7 @@ from beholder_hooks.core.store.run import require_runs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("logdir", metavar="LOGDIR", help="the log directory")
     parser.add_argument("-n", "--dry-run", action="store_true", help="only say what would be deleted")
     parser.add_argument("--keep", metavar="N", type=int, default=1, help="spare each run's N newest takes (default: 1)")
     for flag, text in (

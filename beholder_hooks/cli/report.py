@@ -19,6 +19,7 @@ from beholder_hooks.core.store.timeline import Timeline
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("logdir", metavar="LOGDIR", help="the log directory")
     parser.add_argument("--json", action="store_true", help="print a JSON list of findings")
 
 

@@ -84,6 +84,19 @@ class LayerTable:
         """The rows that have an unusual figure."""
         return sorted({row for column in self.columns.values() for row in column.marks})
 
+    def foremost(self, most: int) -> list[int]:
+        """At most so many rows, in model order. Marked layers are chosen first, then those that train."""
+        marked, layers = set(self.marked), self.layers
+        ranked = sorted(
+            range(len(layers)), key=lambda at: (at not in marked, not layers[at].trains, not layers[at].size)
+        )
+        return sorted(ranked[:most])
+
+    @property
+    def filled(self) -> list[str]:
+        """The columns that have any figure."""
+        return [key for key, column in self.columns.items() if column.step is not None]
+
     @property
     def notes(self) -> list[str]:
         """Sentences to show with the table: which columns are empty, and which are of another step."""
@@ -101,6 +114,16 @@ class LayerTable:
 
 def spelled(column: str, value: float) -> str:
     return f"{value:.0%}" if column == DEAD_SHARE and np.isfinite(value) else figure(value)
+
+
+def heights(column: str, values: Sequence[float]) -> np.ndarray:
+    """For a sparkline: from 0 to 1, or NaN. Sizes are on a log scale of at least a factor of 2, so noise looks flat."""
+    known = np.where(np.isfinite(values), values, np.nan)
+    if column == DEAD_SHARE or not (known > 0).any():
+        return known.clip(0, 1)
+    low, high = np.log2(known[known > 0].min()) - 2 * (known == 0).any(), np.log2(np.nanmax(known))
+    logs = np.log2(known, out=np.where(known == 0, low, np.nan), where=known > 0)
+    return 0.5 + (logs - (low + high) / 2) / max(high - low, 1)
 
 
 def layer_table(

@@ -61,8 +61,8 @@ def pills_of(chunk_of: dict[int, Chunk]) -> tuple[list[Pills], dict[str, Shape]]
             tables.append({name: shape for name, dtype, shape in chosen if not _is_bookkeeping(name, dtype)})
         chunk = holder
         measured.append(Pills(step, names, rows[:, _FIELDS:], holder.estimated[at]))
-    shapes = {**max(tables, key=len)} if tables else {}
-    for table in tables:
+    shapes: dict[str, Shape] = {}
+    for table in [*sorted(tables, key=len, reverse=True)[:1], *tables]:  # the fullest gives the order
         shapes |= table
     return measured, shapes
 
