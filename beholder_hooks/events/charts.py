@@ -1,7 +1,7 @@
 """What the readers return."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -9,12 +9,27 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from beholder_hooks.events import page
+from beholder_hooks.events.curves import Outline, outline
 
 _MOMENTS = ("count", "min", "max", "mean", "stddev", "skewness", "kurtosis")
+_BANDS = {"mean": 0, "mean + stddev": 1, "mean - stddev": -1}
+
+
+class _Thinnable:
+    """A thinned line remembers the whole in no field of its own, because programs unpack the fields."""
+
+    steps: np.ndarray
+    _outlines: list[Outline] | None = None
+
+    def _drawn(self) -> list[np.ndarray]:
+        raise NotImplementedError
+
+    def _outlined(self) -> list[Outline]:
+        return self._outlines or [outline(self.steps, values) for values in self._drawn()]
 
 
 @dataclass(frozen=True, eq=False)
-class Line:
+class Line(_Thinnable):
     """A value that is not finite is NaN here: a gap."""
 
     steps: np.ndarray
@@ -24,9 +39,12 @@ class Line:
     def _columns(self) -> dict[str, np.ndarray]:
         return {"value": self.values}
 
+    def _drawn(self) -> list[np.ndarray]:
+        return [self.values]
+
 
 @dataclass(frozen=True, eq=False)
-class HistogramLine:
+class HistogramLine(_Thinnable):
     """`buckets` has, for each step, rows of left edge, right edge and count.
 
     `mean` and `stddev` are exact where the file has the sums. Otherwise they come from the buckets' middles, as
@@ -47,8 +65,23 @@ class HistogramLine:
     def _columns(self) -> dict[str, np.ndarray]:
         return {name: getattr(self, name) for name in _MOMENTS}
 
+    def _drawn(self) -> list[np.ndarray]:
+        return [self.mean + side * self.stddev for side in _BANDS.values()]
+
 
 AnyLine = TypeVar("AnyLine", Line, HistogramLine)
+
+
+def thinned(line: AnyLine, chosen: np.ndarray) -> AnyLine:
+    """The points at these positions. A chart of them still shows the whole line's extremes and first gap."""
+    parts = {
+        name: [column[at] for at in chosen] if isinstance(column, list) else column[chosen]
+        for name, column in vars(line).items()
+    }
+    part = replace(line, **parts)  # type: ignore[arg-type]
+    if len(chosen) < len(line.steps):
+        object.__setattr__(part, "_outlines", [outline(line.steps, values, chosen) for values in line._drawn()])
+    return part
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -91,8 +124,7 @@ class Chart(_Chart[Line]):
         return [
             page.Curve(
                 name,
-                line.steps,
-                line.values,
+                *line._outlined()[0],
                 runs.index(name if name in runs else name[:-11]),
                 f"{name} (smoothed)" in self.lines,
             )
@@ -104,9 +136,8 @@ class HistogramChart(_Chart[HistogramLine]):
     """One tag's histograms. A notebook shows their mean, and a standard deviation either side."""
 
     def _curves(self) -> list[page.Curve]:
-        bands = (("mean", 0), ("mean + stddev", 1), ("mean - stddev", -1))
         return [
-            page.Curve(f"{name} {label}", line.steps, line.mean + side * line.stddev, colour, bool(side))
+            page.Curve(f"{name} {label}", *points, colour, bool(side))
             for colour, (name, line) in enumerate(self.lines.items())
-            for label, side in bands
+            for (label, side), points in zip(_BANDS.items(), line._outlined(), strict=True)
         ]

@@ -1,9 +1,29 @@
 """Smoothing and thinning."""
 
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+
+
+class Outline(NamedTuple):
+    """The points of a line that a chart draws, and what it has to say of the others."""
+
+    steps: np.ndarray
+    values: np.ndarray
+    total: int
+    non_finite: int
+
+
+def outline(steps: np.ndarray, values: np.ndarray, chosen: np.ndarray | None = None) -> Outline:
+    """The `chosen` points, by default all, and with them the extremes, the finite ends and the first gap."""
+    finite = np.isfinite(values)
+    good, bad = np.flatnonzero(finite), np.flatnonzero(~finite)
+    if chosen is not None:
+        marks = good[np.array([0, -1, values[good].argmin(), values[good].argmax()])] if good.size else good
+        kept = np.unique(np.concatenate([chosen, marks, bad[:1]]))
+        steps, values = steps[kept], values[kept]
+    return Outline(steps, values, finite.size, bad.size)
 
 
 def check(smoothing: Any, max_points: Any) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from beholder_hooks.core.files.folder import Folder
 from beholder_hooks.events import curves, logs, summaries
-from beholder_hooks.events.charts import HistogramChart, HistogramLine
+from beholder_hooks.events.charts import HistogramChart, HistogramLine, thinned
 
 _WANTED = summaries.unless_only(summaries.IMAGE, summaries.AUDIO)
 _Point = tuple[int, int, float, np.ndarray, tuple[float, float] | None]  # position, step, time, buckets, exact moments
@@ -82,10 +82,10 @@ def _exact(histogram: Any) -> tuple[float, float] | None:
 
 
 def _line(points: list[_Point], max_points: int | None) -> HistogramLine:
-    chosen = [points[at] for at in curves.thin(np.array([point[1] for point in points]), max_points)]
-    _, steps, wall_times, buckets, exact = zip(*chosen, strict=True)
+    _, steps, wall_times, buckets, exact = zip(*points, strict=True)
     moments = np.array(list(map(_moments, buckets, exact))).T
-    return HistogramLine(np.array(steps, np.int64), np.array(wall_times), list(buckets), *moments)
+    line = HistogramLine(np.array(steps, np.int64), np.array(wall_times), list(buckets), *moments)
+    return thinned(line, curves.thin(line.steps, max_points))
 
 
 def _moments(buckets: np.ndarray, exact: tuple[float, float] | None) -> tuple[float, ...]:

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from beholder_hooks.core.data.wording import counted
+
 _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 760, 340, 72, 24, 14, 44
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#b08400", "#56b4e9", "#777777")  # after Okabe and Ito
 _DASHES = ("none", "7 3", "2 3")
@@ -18,6 +20,8 @@ class Curve(NamedTuple):
     name: str
     steps: np.ndarray
     values: np.ndarray
+    total: int  # these two count the points that are not drawn too
+    non_finite: int
     colour: int
     faint: bool
 
@@ -103,16 +107,20 @@ def _summary(curve: Curve) -> str:
     finite = np.isfinite(curve.values)
     steps, values = curve.steps[finite], curve.values[finite]
     if not values.size:
-        return f"{curve.name}: no finite value among {finite.size:,} points."
+        return f"{curve.name}: no finite value among {counted(curve.total, 'point')}."
 
     def at(pick: Callable[[np.ndarray], int | np.intp]) -> str:
         return f"{values[pick(values)]:.4g} at step {steps[pick(values)]:,}"
 
-    gaps = f", {finite.size - values.size:,} of them not finite" if values.size < finite.size else ""
-    return (
-        f"{curve.name}: from {at(lambda _: 0)} to {at(lambda _: -1)}; lowest {at(np.argmin)}, highest {at(np.argmax)}; "
-        f"{finite.size:,} points shown{gaps}."
-    )
+    if curve.total == 1:
+        return f"{curve.name}: one point, {at(lambda _: 0)}."
+    count = f"{curve.total:,} points" + (" shown" if curve.total == finite.size else "")
+    if curve.non_finite:
+        count += f", {curve.non_finite:,} of them not finite"
+        count += f" ({'first ' * (curve.non_finite > 1)}at step {curve.steps[finite.argmin()]:,})"
+    count += f"; {finite.size:,} are shown" * (finite.size < curve.total)
+    ends = f"from {at(lambda _: 0)} to {at(lambda _: -1)}"
+    return f"{curve.name}: {ends}; lowest {at(np.argmin)}, highest {at(np.argmax)}; {count}."
 
 
 def _table(name: str, columns: Mapping[str, np.ndarray]) -> str:

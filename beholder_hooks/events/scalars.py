@@ -9,7 +9,7 @@ import numpy as np
 
 from beholder_hooks.core.files.folder import Folder
 from beholder_hooks.events import curves, logs, summaries, templates
-from beholder_hooks.events.charts import Chart, Line
+from beholder_hooks.events.charts import Chart, Line, thinned
 from beholder_hooks.events.records import Group
 from beholder_hooks.events.templates import Template
 
@@ -127,7 +127,7 @@ def drawn(line: Line, smoothing: float, max_points: int | None) -> list[Line]:
     """The line thinned, and after it its smoothed twin if there is one."""
     chosen = curves.thin(line.steps, max_points)
     variants = [line.values, curves.smooth(line.values, smoothing)] if smoothing else [line.values]
-    return [Line(line.steps[chosen], values[chosen], line.wall_times[chosen]) for values in variants]
+    return [thinned(Line(line.steps, values, line.wall_times), chosen) for values in variants]
 
 
 def read_tensorboard_scalars(

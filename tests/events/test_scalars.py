@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from playwright.sync_api import expect
+from tensorboard.compat.proto.event_pb2 import Event
 
-from beholder_hooks import read_tensorboard_scalars
+from beholder_hooks import read_tensorboard_histograms, read_tensorboard_scalars
 from beholder_hooks.core.files.logdir import open_logdir
 from beholder_hooks.events import curves
 from beholder_hooks.events.scalars import ScalarLog
@@ -124,3 +125,34 @@ def test_a_chart_is_one_file_for_keyboard_and_screen_reader_and_its_names_stay_t
     page.keyboard.press("Enter")
     expect(page.get_by_role("table").first.get_by_role("cell")).to_have_text(["4", re.compile("not finite"), "1", "2"])
     assert len(requests) == 1 and not page.locator("img, b").count()
+
+
+def test_a_thinned_chart_still_tells_its_spike_and_nan_and_up_and_down_keep_the_step(logdir, page, tmp_path):
+    values = {step: 90 if step == 437 else np.nan if step in (611, 612) else 2 for step in range(1000)}
+    write(logdir / "a", framed(VERSION, *(scalar(step, value) for step, value in values.items())))
+    write(logdir / "b", framed(VERSION, *(scalar(step, 1) for step in (0, 430, 999))))
+    (chart,) = read_tensorboard_scalars(logdir, smoothing=0, max_points=10)
+    assert chart.lines["a"].values.tolist() == [2] * 10
+    chart.save_html(tmp_path / "chart.html")
+    page.goto((tmp_path / "chart.html").as_uri())
+    expect(page.locator("figcaption")).to_contain_text(
+        "highest 90 at step 437; 1,000 points, 2 of them not finite (first at step 611); 12 are shown."
+    )
+    for keys, said in (
+        (["Tab", *["ArrowRight"] * 5], "a, step 437: 90"),
+        (["ArrowDown"], "b, step 430: 1"),
+        (["ArrowUp"], "a, step 437: 90"),
+    ):
+        for key in keys:
+            page.keyboard.press(key)
+        expect(page.locator("[aria-live]")).to_have_text(said)
+
+
+def test_a_thinned_chart_of_histograms_still_tells_its_highest_mean(logdir):
+    def histogram(step, value):
+        one = {"min": value, "max": value, "num": 1, "sum": value, "sum_squares": value**2}
+        return Event(step=step, summary={"value": [{"tag": "h", "histo": one | {"bucket_limit": [99], "bucket": [1]}}]})
+
+    write(logdir, framed(VERSION, *(histogram(step, 90 if step == 7 else 2) for step in range(20))))
+    (chart,) = read_tensorboard_histograms(logdir, max_points=2)
+    assert len(chart.lines["."].buckets) == 2 and "highest 90 at step 7" in chart._repr_html_()
