@@ -4,7 +4,7 @@ import argparse
 from collections import Counter
 
 from beholder_hooks.cli.terminal import megabytes, print_table
-from beholder_hooks.core.data.wording import counted
+from beholder_hooks.core.data.wording import counted, step_range
 from beholder_hooks.core.files.folder import STORE
 from beholder_hooks.core.files.formats import StoreError
 from beholder_hooks.core.files.logdir import open_logdir
@@ -52,7 +52,7 @@ def _describe(take: Take) -> tuple[tuple[str, ...], int, int]:
         status, steps, findings = take.status(), take.steps(), take.findings()
     except StoreError as error:
         return ("?", "?", megabytes(size), str(error), "?"), size, 0
-    span = f"{status.first_step} to {max([status.step, *steps[-1:]])}"
+    span = step_range(status.first_step, max([status.step, *steps[-1:]])).partition(" ")[2]
     kinds = ",".join(dict.fromkeys(finding.kind for finding in findings)) or "none"
     return (
         (span, str(len(steps)), megabytes(size), "ended" if status.ended else "not ended", kinds),

@@ -10,7 +10,7 @@ from dataclasses import asdict
 from beholder_hooks.cli.terminal import printable
 from beholder_hooks.core.data.finding import Finding
 from beholder_hooks.core.data.incident import Link
-from beholder_hooks.core.data.wording import counted
+from beholder_hooks.core.data.wording import counted, step_range
 from beholder_hooks.core.files.folder import STORE
 from beholder_hooks.core.files.logdir import open_logdir
 from beholder_hooks.core.store.paths import take_names
@@ -38,7 +38,7 @@ def run(arguments: argparse.Namespace) -> int:
         print(json.dumps([{"run": name, **asdict(finding)} for name, finding in found], indent=2))
         return status
     for name, finding in found:
-        steps = f"steps {finding.first_step} to {finding.last_step}"
+        steps = step_range(finding.first_step, finding.last_step)
         print(printable(f"{finding.kind} in {finding.tensor} (run {name}, {steps})"))
         print(textwrap.fill(printable(finding.message), 100, initial_indent="  ", subsequent_indent="  "))
         for line in _way(finding):

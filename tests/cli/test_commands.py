@@ -49,13 +49,29 @@ def test_pngs_and_gifs_need_no_ffmpeg(finished, tmp_path, monkeypatch, capsys):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [(["a.avi"], "ends in none of"), (["old.gif"], "--force"), (["a.gif", "--source", "weights"], "offers arrays"),
-     (["a.gif", "--take", "x"], "has no take 'x'")],
+     (["a.gif", "--take", "x"], "has no take 'x'"), (["old.gif/"], "is a file"),
+     (["a.gif", "--include", "bars"], "as in arrays/bars"), (["a.gif", "--include", "arrays/bras"], "arrays/bars")],
 )  # fmt: skip
 def test_export_names_the_cause_and_loses_nothing(finished, tmp_path, monkeypatch, capsys, arguments, message):
     monkeypatch.chdir(tmp_path)
     Path("old.gif").write_text("precious")
     assert main(["export", finished, *arguments]) == 2
     assert message in capsys.readouterr().err and Path("old.gif").read_text() == "precious"
+
+
+@pytest.mark.parametrize("name", ["lr0.01", "lr0.01/", "run.best/"])
+def test_a_forced_export_replaces_an_earlier_ones_pngs_and_nothing_else(finished, tmp_path, capsys, name):
+    out = f"{tmp_path}/{name}"
+    assert main(["export", finished, out]) == 0
+    mine = ["notes.txt", "step-1.png", "step-000000777.png"]
+    for each in mine:
+        Image.new("RGB", (4, 4), "white").save(Path(out, each), "PNG")
+    with Beholder(finished) as beholder:
+        beholder.update(arrays=[np.eye(2)], step=1)
+    assert main(["export", finished, out]) == 2
+    assert main(["export", finished, out, "--force"]) == 0
+    assert {path.name for path in Path(out).iterdir()} == {*mine, "step-000000001.png"}
+    assert "Wrote 1 frame, step 1, to" in capsys.readouterr().out
 
 
 def test_info_lists_runs_takes_steps_and_size(finished, logdir):
