@@ -20,7 +20,7 @@ def simulate(cost, fps, seconds=60, step=0.002):
     for update in range(int(seconds / step)):
         now += step
         plan = decide(schedule.due(now, update, update, update - 1), Moment.AFTER, Options(), frozenset())
-        schedule.record(plan, now, update)
+        schedule.record(plan, now, update, update)
         if plan.live:
             spent += cost
             schedule.spend(Purpose.LIVE, now, cost)

@@ -2,13 +2,17 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import numpy as np
 
 from beholder_hooks.core.data.health import Health
 from beholder_hooks.core.data.incident import Incident
 from beholder_hooks.core.data.layout import Shape
+from beholder_hooks.core.data.signs import Sign
 from beholder_hooks.core.data.sources import ACTIVATIONS, source_of
+
+_S = TypeVar("_S", bound=Sign)
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,10 @@ class Census:
     scaled: bool = False  # a loss scaler is at work, so an overflow of the gradients is routine
     gradients_checked: bool = False  # the gradient canary was finite at this step
     missed_backward: bool = False  # the gradients were not read as the backward pass left them, if at all
+    signs: tuple[Sign, ...] = ()
+
+    def signs_of(self, kind: type[_S]) -> list[_S]:
+        return [sign for sign in self.signs if isinstance(sign, kind)]
 
     def of(self, source: str) -> Iterator[Measure]:
         return (measure for name, measure in self.measures.items() if source_of(name) == source)

@@ -7,6 +7,14 @@ from beholder_hooks.core.data.sources import SOURCES, source_of
 
 NON_FINITE, EXPLODING, VANISHING = "non_finite", "exploding_gradients", "vanishing_gradients"
 DEAD, SATURATED, NOT_LEARNING = "dead_units", "saturated_units", "not_learning"
+LOSS_SPIKE, RATE_TOO_HIGH, RATE_TOO_LOW = "loss_spike", "rate_too_high", "rate_too_low"
+NOT_CLEARED, EVAL_MODE, DOUBLE_ACTIVATION = "gradients_not_cleared", "eval_mode", "double_activation"
+UNREGISTERED, UNSCALED_INPUT = "unregistered_layers", "unscaled_input"
+ATTENTION_COLLAPSE, EXPERT_COLLAPSE = "attention_collapse", "expert_collapse"
+KINDS = (
+    NON_FINITE, EXPLODING, VANISHING, DEAD, SATURATED, NOT_LEARNING, LOSS_SPIKE, RATE_TOO_HIGH, RATE_TOO_LOW,
+    NOT_CLEARED, EVAL_MODE, DOUBLE_ACTIVATION, UNREGISTERED, UNSCALED_INPUT, ATTENTION_COLLAPSE, EXPERT_COLLAPSE,
+)  # fmt: skip
 INPUT, TARGET, WEIGHT, OPTIMIZER = "input", "target", "weight", "optimizer"  # in the place of an operation
 
 

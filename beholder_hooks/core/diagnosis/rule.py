@@ -38,6 +38,7 @@ class Verdict:
     evidence: tuple[Evidence, ...] = ()  # all that stands now
     present: bool = False  # the fault is there now, or seems to be, and so explains what follows from it
     look_again: bool = False  # another census at the next step would help
+    obstacle: str = ""  # why this census lacks what the rule needs; completes "Not checked, because ..."
 
 
 class Rule(Protocol):

@@ -8,6 +8,7 @@ from pkgutil import resolve_name
 from typing import Any, Protocol
 
 from beholder_hooks.core.data.incident import Incident
+from beholder_hooks.core.data.signs import Sign
 from beholder_hooks.core.measure.frameworks import SESSION, frameworks_of
 from beholder_hooks.core.measure.tensors import Tensor
 
@@ -26,6 +27,13 @@ class Tap(Protocol):
 
     def amend(self, name: str, *, note: str = "", role: str = "") -> None:
         """For what is learned about an activation only after it was taken."""
+
+    @property
+    def diagnoses(self) -> bool:
+        """Whether the rules will see this step, so that signs are wanted."""
+
+    def note(self, sign: Sign) -> None:
+        """Its `tensor` is a layer's own name."""
 
     def extent(self, name: str) -> float:
         """The largest magnitude of an activation that this step's census has measured, or else 0."""

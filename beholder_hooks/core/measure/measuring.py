@@ -14,7 +14,7 @@ from beholder_hooks.core.measure.tensor_reader import TensorReader
 SAMPLE_VALUES = 4096
 _EXACT_VALUES = 262_144
 _MOSTLY = 0.75
-_MOST_UNITS, _MOST_UNIT_VALUES = 256, 500_000
+_MOST_UNITS, _MOST_UNIT_VALUES, _FEW_UNIT_VALUES = 256, 500_000, 65_536
 _SILENT = 1e-7
 
 
@@ -32,6 +32,7 @@ def measure(reader: TensorReader, most: int | None = None) -> Measure:
     """A tensor that has well over `most` values is estimated from that many."""
     backend, array, tensor = reader.backend, reader.array, reader.tensor
     pill = _health(reader, most)
+    is_mostly_off = bool(tensor.role) and pill.zero + pill.negative >= _MOSTLY * pill.count
     return Measure(
         name=tensor.name,
         shape=reader.shape,
@@ -41,7 +42,7 @@ def measure(reader: TensorReader, most: int | None = None) -> Measure:
         first_bad=backend.first_bad(array) if pill.non_finite else -1,
         trainable=tensor.trainable,
         role=tensor.role,
-        units=_units(reader) if tensor.role and pill.zero + pill.negative >= _MOSTLY * pill.count > 0 else None,
+        units=_units(reader, is_mostly_off) if pill.count and (is_mostly_off or tensor.role == "rectifier") else None,
     )
 
 
@@ -65,7 +66,7 @@ def spread(reader: TensorReader) -> np.ndarray:
     return reader.unscaled(backends.real(reader.backend.spread(reader.array, stride)))
 
 
-def _units(reader: TensorReader) -> Units | None:
+def _units(reader: TensorReader, thorough: bool) -> Units | None:
     shape = reader.shape
     if len(shape) < 2:
         return None
@@ -74,7 +75,7 @@ def _units(reader: TensorReader) -> Units | None:
     ranges[axis] = ranges[axis][:: -(-shape[axis] // _MOST_UNITS) | 1]
     for other in (each for each in range(len(shape)) if each != axis):
         rest = prod(map(len, ranges)) // len(ranges[other])
-        ranges[other] = ranges[other][: max(_MOST_UNIT_VALUES // rest, 1)]
+        ranges[other] = ranges[other][: max((_MOST_UNIT_VALUES if thorough else _FEW_UNIT_VALUES) // rest, 1)]
     values = backends.real(reader.backend.copy(reader.array, sampling.slices(tuple(ranges))))
     by_unit = np.moveaxis(values, axis, 0).reshape(values.shape[axis], -1)
     is_rectified = reader.tensor.role == "rectifier"

@@ -1,6 +1,5 @@
 """Health as `health/<first>-<last>.npz` chunks: one row of numbers for each tensor and step."""
 
-import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from math import prod
@@ -14,11 +13,12 @@ from beholder_hooks.core.files import npz
 from beholder_hooks.core.files.cache import Cache
 from beholder_hooks.core.files.folder import Folder
 from beholder_hooks.core.files.formats import Pieces, parse_json, parsing
+from beholder_hooks.core.store import table_files
+from beholder_hooks.core.store.table_files import Span as Span
+from beholder_hooks.core.store.table_files import span_of
 
 COLUMNS = 15  # step, wall time, place in the table of tensors, first non-finite index, and the fields of Health
-_NAME = re.compile(r"(-?\d{1,19})-(-?\d{1,19})\.npz")
 
-Span = tuple[int, int]
 Described = tuple[str, str, Shape]  # name, dtype and shape
 
 # Chunk after chunk lists the same tensors, and for a large model that list takes longer to parse than the rows.
@@ -118,11 +118,11 @@ class Chunk:
 
 
 def path_of(span: Span) -> str:
-    return f"health/{span[0]}-{span[1]}.npz"
+    return table_files.path_of("health", span)
 
 
 def spans(take: Folder) -> list[Span]:
-    return sorted((int(found[1]), int(found[2])) for name in take.names("health") if (found := _NAME.fullmatch(name)))
+    return sorted(filter(None, map(span_of, take.names("health"))))
 
 
 def read(take: Folder, span: Span) -> Chunk:

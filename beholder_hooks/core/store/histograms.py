@@ -6,8 +6,7 @@ newest event file of a run, so a file of ours beside the user's would hide their
 
 import struct
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 from math import hypot, inf, isfinite, log, sqrt
 from typing import Any
 
@@ -27,15 +26,6 @@ SHARE = 0.2  # of `history_mb`
 _BYTES_FOR_A_TENSOR = 900
 _ESTIMATED = "At the first steps of a run, estimated from a sample of each large tensor."
 _LONGEST_RUN = 1e7  # updates
-
-
-@dataclass(frozen=True)
-class Update:
-    """Samples of the weights at one step, and at the update after it."""
-
-    step: int
-    before: dict[str, np.ndarray]
-    after: dict[str, np.ndarray]
 
 
 class Pace:
@@ -84,9 +74,9 @@ class EventFile:
                 event.summary.value[-1].metadata.summary_description = _ESTIMATED
         self._append(event)
 
-    def add_update(self, step: int, update: Update, wall_time: float) -> None:
+    def add_update(self, step: int, ratios: Mapping[str, float], wall_time: float) -> None:
         event = self._event(step=step, wall_time=wall_time)
-        for layer, ratio in _update_ratios(update):
+        for layer, ratio in _of_layers(ratios).items():
             _add_scalar(event.summary, f"update_ratio/{layer}", ratio)
         self._append(event)
 
@@ -151,14 +141,10 @@ def _gradient_norms(census: Census) -> Iterator[tuple[str, float]]:
         yield "global_gradient_norm", hypot(*layers.values())
 
 
-def _update_ratios(update: Update) -> Iterator[tuple[str, float]]:
-    """Of each layer's first tensor, which is its weight or kernel: a bias starts at 0 and has no ratio."""
-    seen = set()
-    for name, before in update.before.items():
-        after, layer = update.after.get(name), layer_of(name)
-        if layer not in seen and after is not None and after.shape == before.shape:
-            seen.add(layer)
-            with np.errstate(all="ignore"):
-                size, change = (np.square(each, dtype=np.float64).sum() for each in (before, after - before))
-                if size != 0:
-                    yield layer, float(np.sqrt(change / size))
+def _of_layers(ratios: Mapping[str, float]) -> dict[str, float]:
+    """Of each layer's weight or kernel, which comes first."""
+    layers: dict[str, float] = {}
+    for name, ratio in ratios.items():
+        if not name.endswith("bias"):
+            layers.setdefault(layer_of(name), ratio)
+    return layers

@@ -3,24 +3,31 @@
 from bisect import bisect_left, insort
 from collections.abc import Callable, Iterable
 from itertools import pairwise
+from math import inf
 
+from beholder_hooks.core.data import grid, readings, trace
 from beholder_hooks.core.data.finding import Finding, evidence_step
 from beholder_hooks.core.files.folder import Folder
 from beholder_hooks.core.files.formats import Pieces, StoreError
 from beholder_hooks.core.store import batch_files, health_files
 from beholder_hooks.core.store.health_files import Chunk, Span
+from beholder_hooks.core.store.table_files import READINGS, TRACE
+from beholder_hooks.core.store.table_writer import TableWriter
 
 _MOST_KEYFRAMES = 2000  # in a take: more than a timeline has pixels
 _FEW_KEYFRAMES = 6
-_SMALL_FILES, _TAKE_FILES = 9000, 1000  # bytes set aside for the controls, and for each take's status and findings
-_HEALTH_SHARE = 0.65  # of the room, when both want more
+_SMALL_FILES, _TAKE_FILES = 9000, 3000  # bytes set aside for the controls, and for each take's JSON files
+_HEALTH_SHARE, _TABLE_SHARE = 0.55, 0.15  # of the room, when all want more
+_TABLE_CHUNK_BYTES = 128_000
 
 
 class TakeHistory:
     """One take's stored history."""
 
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: Folder, chunk_bytes: int) -> None:
         self.folder = folder
+        self.trace = TableWriter(folder, TRACE, trace.thinned, chunk_bytes)
+        self.readings = TableWriter(folder, READINGS, readings.thinned, chunk_bytes)
         self.steps: list[int] = []
         self.keyframe_bytes: dict[int, int] = {}
         self.chunk_bytes: dict[Span, int] = {}
@@ -54,11 +61,16 @@ class TakeHistory:
                 self._drop_chunk(span)
 
     def thin_keyframes(self) -> bool:
-        """Drops the keyframe whose loss leaves the smallest gap, which keeps the rest evenly spaced."""
+        """Drops one that is less round than its neighbours and leaves the smallest gap. The rest stay evenly spaced."""
         steps, pinned = self.steps, self._pinned(self.steps)
-        gaps = [(steps[i + 1] - steps[i - 1], steps[i]) for i in range(1, len(steps) - 1) if steps[i] not in pinned]
+        ranks = [inf, *map(grid.roundness, steps[1:-1]), inf]
+        gaps = [
+            (ranks[at] > min(ranks[at - 1], ranks[at + 1]), steps[at + 1] - steps[at - 1], steps[at])
+            for at in range(1, len(steps) - 1)
+            if steps[at] not in pinned
+        ]
         if gaps:
-            self._drop_keyframe(min(gaps)[1])
+            self._drop_keyframe(min(gaps)[-1])
         return bool(gaps)
 
     def thin_health(self) -> bool:
@@ -75,7 +87,7 @@ class TakeHistory:
         steps = sorted({step for chunk in chunks for step in chunk.steps})
         merged = Chunk()
         for chunk in chunks:
-            merged.absorb(chunk, {*steps[::2], *self._pinned(steps)})
+            merged.absorb(chunk, {*grid.halved(steps), *self._pinned(steps)})
         self.write_chunk(merged, pair)
         return True
 
@@ -89,7 +101,7 @@ class TakeHistory:
             self._drop_keyframe(steps[0])
         elif spans:
             self._drop_chunk(min(spans))
-        return bool(steps or spans)
+        return bool(steps or spans) or self.readings.discard_oldest() or self.trace.discard_oldest()
 
     def _pinned(self, steps: list[int]) -> set[int]:
         """Around each finding: the last good step, the first bad one, and the one at which it was found."""
@@ -115,7 +127,7 @@ class History:
         self._takes: list[TakeHistory] = []
 
     def start(self, folder: Folder) -> TakeHistory:
-        self._takes.append(TakeHistory(folder))
+        self._takes.append(TakeHistory(folder, min(_TABLE_CHUNK_BYTES, self.cap // 64)))
         return self._takes[-1]
 
     def trim(self) -> None:
@@ -126,9 +138,14 @@ class History:
             pass
         while True:
             health = sum(sum(take.chunk_bytes.values()) for take in takes)
-            if health + sum(sum(take.keyframe_bytes.values()) for take in takes) <= room:
+            tables = {table: sum(table.sizes.values()) for take in takes for table in (take.trace, take.readings)}
+            if health + sum(tables.values()) + sum(sum(take.keyframe_bytes.values()) for take in takes) <= room:
                 return
-            if not any(way() for way in self._ways_to_shrink(health_first=health > _HEALTH_SHARE * room)):
+            others = self._ways_to_shrink(health_first=health > _HEALTH_SHARE * room)
+            thin = [table.thin for table in sorted(tables, key=tables.__getitem__, reverse=True)]
+            if not any(
+                way() for way in (thin + others if sum(tables.values()) > _TABLE_SHARE * room else others + thin)
+            ):
                 return
 
     def _ways_to_shrink(self, health_first: bool) -> list[Callable[[], bool]]:

@@ -15,7 +15,7 @@ from beholder_hooks.core.store.status import Status
 from beholder_hooks.core.store.take import Take
 from beholder_hooks.core.store.timeline import predecessor
 
-_BULK = ("frames/", "health/", LIVE)
+_BULK = ("frames/", "health/", "readings/", LIVE)
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,17 @@ class Run:
             raise _missing(step, "health pills", self.health_steps)
         return {name: pill.health for name, pill in pills.items()}
 
+    def trace(self) -> dict[str, np.ndarray]:
+        """Equally long arrays with one entry for each update, and NaN where a figure is unknown.
+
+        The keys are `step`, `loss`, `learning_rate`, `gradient_norm`, `loss_scale`, `seconds`, `loss/<name>` for each
+        named loss, and the booleans `loss_given`, `gradient_norm_estimated` and `thinned`.
+
+        >>> trace = run.trace()
+        >>> trace["step"][np.nanargmax(trace["loss"])]
+        """
+        return self._take.trace()
+
     def findings(self) -> list[Finding]:
         """What went wrong, in the order in which it was found."""
         return self._take.findings()

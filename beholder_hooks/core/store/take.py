@@ -6,13 +6,17 @@ from contextlib import suppress
 
 import numpy as np
 
+from beholder_hooks.core.data import trace
+from beholder_hooks.core.data.check import Check
 from beholder_hooks.core.data.finding import Finding, evidence_step
 from beholder_hooks.core.data.section import Section
+from beholder_hooks.core.data.table import Series, Table, joined
 from beholder_hooks.core.files import npz
 from beholder_hooks.core.files.folder import Folder
 from beholder_hooks.core.files.formats import MOST_JSON_BYTES, StoreError
-from beholder_hooks.core.store import batch_files, finding_files, frame_files, health_files
+from beholder_hooks.core.store import batch_files, finding_files, frame_files, health_files, table_files
 from beholder_hooks.core.store.health_files import Chunk, Pill, Span
+from beholder_hooks.core.store.setup_files import Setup
 from beholder_hooks.core.store.status import Status
 
 _KEYFRAME = re.compile(r"(0|-?[1-9]\d{0,18})\.npz")
@@ -89,6 +93,23 @@ class Take:
     def pills(self, step: int, names: Collection[str] | None = None) -> dict[str, Pill]:
         chunks = self.chunks(lambda spans: [span for span in spans if span[0] <= step <= span[1]])
         return {name: pill for chunk in chunks for name, pill in chunk.pills(step, names).items()}
+
+    def tables(self, kind: str) -> list[Table]:
+        """The chunks of the trace or of the readings, in order."""
+        return table_files.read_all(self.folder, kind)
+
+    def trace(self) -> dict[str, np.ndarray]:
+        return trace.arrays_of(joined(self.tables(table_files.TRACE)))
+
+    def readings(self, prefix: str = "") -> dict[str, Series]:
+        return joined(self.tables(table_files.READINGS)).series(prefix)
+
+    def setup(self) -> Setup:
+        return Setup.read(self.folder)
+
+    def checks(self) -> tuple[Check, ...]:
+        """Empty for a take that does not say what it was checked for."""
+        return self.setup().checks
 
     def stored_frame(self, path: str) -> frame_files.StoredFrame:
         return frame_files.StoredFrame(self.folder.read(path, npz.MOST_BYTES), f"{self.folder}/{path}")

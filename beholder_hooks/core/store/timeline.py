@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 
 from beholder_hooks.core.data.finding import Finding, evidence_step
+from beholder_hooks.core.data.table import Table
 from beholder_hooks.core.files.folder import Folder
 from beholder_hooks.core.files.formats import StoreError
 from beholder_hooks.core.store import health_files
@@ -86,6 +87,11 @@ class Timeline(Take):
 
     def findings(self) -> list[Finding]:
         return self.past.findings + super().findings()
+
+    def tables(self, kind: str) -> list[Table]:
+        parts = zip(self.past.takes, self.past.ends, strict=True)
+        earlier = [table.rows(table.steps < end) for take, end in parts for table in take.tables(kind)]
+        return [table for table in earlier if len(table)] + super().tables(kind)
 
     def chunks(self, choose: Callable[[list[Span]], list[Span]]) -> list[Chunk]:
         past = self.past

@@ -8,12 +8,14 @@ import numpy as np
 
 from beholder_hooks.core.data.finding import Finding
 from beholder_hooks.core.data.section import Section
+from beholder_hooks.core.data.table import Table
 from beholder_hooks.core.files.folder import Folder
 from beholder_hooks.core.files.formats import StoreError
-from beholder_hooks.core.store import batch_files, finding_files, frame_files, status
+from beholder_hooks.core.store import batch_files, finding_files, frame_files, setup_files, status
 from beholder_hooks.core.store.health_files import COLUMNS, Chunk, Span
 from beholder_hooks.core.store.history import History
 from beholder_hooks.core.store.paths import LIVE, new_take_name, take_names
+from beholder_hooks.core.store.setup_files import Setup
 from beholder_hooks.core.store.status import Status
 
 _CHUNK_BYTES, _ROW_BYTES = 256_000, 8 * COLUMNS
@@ -77,6 +79,15 @@ class TakeWriter:
         self._stored.write_batch(step, batch_files.dump(batch))
         self._history.trim()
 
+    def write_setup(self, setup: Setup) -> None:
+        self.folder.write(setup_files.PATH, setup.dump())
+
+    def add_trace(self, table: Table) -> None:
+        self._stored.trace.add(table)
+
+    def add_readings(self, table: Table) -> None:
+        self._stored.readings.add(table)
+
     def add_health(self, rows: Chunk) -> None:
         """`rows` are of one step."""
         step = rows.span[0]
@@ -95,6 +106,8 @@ class TakeWriter:
         if self._chunk.size > self._stored_rows:
             self._stored.write_chunk(self._chunk, self._stored_as)
             self._stored_as, self._stored_rows = [self._chunk.span], self._chunk.size
+            self._history.trim()
+        if self._stored.trace.flush() | self._stored.readings.flush():
             self._history.trim()
 
     def retire(self) -> None:

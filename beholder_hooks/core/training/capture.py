@@ -16,6 +16,7 @@ from beholder_hooks.core.data.incident import Incident
 from beholder_hooks.core.data.options import Options
 from beholder_hooks.core.data.sampling import Limit, Region
 from beholder_hooks.core.data.section import Section
+from beholder_hooks.core.data.signs import Sign
 from beholder_hooks.core.data.sources import ACTIVATIONS, FRAME, GRADIENTS, SOURCES, WEIGHTS
 from beholder_hooks.core.measure import measuring
 from beholder_hooks.core.measure.backends import Slices, Transfer
@@ -60,6 +61,7 @@ class Capture:
         self.snapshots: dict[str, Snapshot] = {}
         self.unread: set[str] = set()  # tensors at which we failed
         self.incident: Incident | None = None  # if the step was run again
+        self.signs: list[Sign] = []
         self.queued = False  # some of its tensors are on a device
         self.saw_backward = False  # its gradients are as a backward pass left them
         self.recordable: set[str] = set()  # the tensors of the recorded source

@@ -86,7 +86,7 @@ class Capturer:
                 self._investigate(take, capture, loss, weights_intact=self._catalog.adapter.scaled())
         finally:
             self.current = None
-        self._schedule.record(capture.plan, self._now(), take.updates)
+        self._schedule.record(capture.plan, self._now(), take.updates, step)
         return self._conclude(take, capture)
 
     def at_close(self, take: TakeState, step: int) -> list[Finding]:

@@ -13,12 +13,15 @@ from beholder_hooks.core.data.demand import Demand
 from beholder_hooks.core.data.finding import Finding
 from beholder_hooks.core.data.problem import Problem
 from beholder_hooks.core.data.section import Section
+from beholder_hooks.core.data.table import Table
+from beholder_hooks.core.data.trace import Row
 from beholder_hooks.core.data.variance import Window
 from beholder_hooks.core.store.health_files import Chunk
-from beholder_hooks.core.store.histograms import Update
+from beholder_hooks.core.store.setup_files import Setup
 from beholder_hooks.core.training.budget import Purpose
 
 _OBJECT_BYTES = 1500  # of the Python objects around one array
+_MOST_ROWS = 50_000  # of the trace, that wait for a worker which is stuck
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,11 @@ class Notes(Message):
     errors: tuple[str, ...] = ()
     sources: tuple[str, ...] = ()
     remarks: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Described(Message):
+    setup: Setup
 
 
 @dataclass(frozen=True)
@@ -112,13 +120,24 @@ class Histograms(Bulk):
 
 @dataclass(frozen=True)
 class Ratios(Bulk):
+    """For TensorBoard's own tabs."""
+
     step: int
-    update: Update
+    ratios: Mapping[str, float]
     wall_time: float
 
     @property
     def size(self) -> int:
-        return _size([*self.update.before.values(), *self.update.after.values()])
+        return _OBJECT_BYTES + 100 * len(self.ratios)
+
+
+@dataclass(frozen=True)
+class Readings(Bulk):
+    table: Table
+
+    @property
+    def size(self) -> int:
+        return _OBJECT_BYTES + 100 * len(self.table.columns)
 
 
 def _size(arrays: Iterable[np.ndarray]) -> int:
@@ -144,6 +163,7 @@ class Channel:
     inbox: "SimpleQueue[Message | None]" = field(default_factory=SimpleQueue)  # None only wakes the worker
     live: deque[LiveFrame] = field(default_factory=lambda: deque(maxlen=1))
     progress: deque[tuple[int, int]] = field(default_factory=lambda: deque(maxlen=1))  # take and step
+    rows: deque[tuple[int, Row]] = field(default_factory=lambda: deque(maxlen=_MOST_ROWS))  # each with its take
     replies: deque[Done | Problem] = field(default_factory=deque)
     demand: deque[Demand] = field(default_factory=lambda: deque(maxlen=1))
     # Signals from the worker:

@@ -32,6 +32,7 @@ class Due:
     demand: Demand = Demand()  # noqa: RUF009 (frozen)
     first: bool = False  # the first update of a take
     early: bool = False  # update 0, 1, 2, 4 ... 256, when most faults show
+    milestone: bool = False  # update 384, 512, 768 ...: however short the steps, a later fault is looked for
     keyframe: bool = False  # the budget allows one
     census: bool = False  # the budget allows one, or a rule or `health="every_step"` asks for it
     histograms: bool = False  # `histogram_every` falls on this step
@@ -88,7 +89,7 @@ def _is_scheduled(due: Due, moment: Moment, options: Options, in_step: frozenset
 def _depth(due: Due, options: Options, scheduled: bool) -> Depth:
     if due.alarm:
         return Depth.EXACT
-    if scheduled and (due.census or due.early):
+    if scheduled and (due.census or due.early or due.milestone):
         if options.health != "off":
             return Depth.EXACT if due.census else Depth.SAMPLED
         if options.histogram_every is None:

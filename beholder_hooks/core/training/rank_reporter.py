@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from beholder_hooks.core.data.finding import Finding, is_local
 from beholder_hooks.core.data.problem import WRITING, Problem
+from beholder_hooks.core.data.trace import Row
 from beholder_hooks.core.files.folder import Folder
 from beholder_hooks.core.files.formats import StoreError
 from beholder_hooks.core.measure.backends import Transfer
@@ -34,6 +35,9 @@ class RankReporter:
 
     def exchange(self, take: int, step: int) -> Sequence[Reply]:
         return [self._problems.popleft()] if self._problems else ()
+
+    def trace(self, take: int, row: Row) -> None:
+        pass
 
     def speaks_of(self, finding: Finding) -> bool:
         return self._thread is None and is_local(finding)

@@ -13,6 +13,7 @@ from beholder_hooks.core.files.intervals import LOCAL, Intervals
 from beholder_hooks.core.store.histograms import Pace
 from beholder_hooks.core.training import budget
 from beholder_hooks.core.training.budget import Purpose
+from beholder_hooks.core.training.cadence import Cadence
 from beholder_hooks.core.training.plan import Depth, Due, Plan
 from beholder_hooks.core.training.stopwatch import Stopwatch
 
@@ -43,23 +44,31 @@ class Schedule:
         self._alarms_only = self._is_large = False
         self._fresh = True  # the demand is new and has not had a full window yet
         self._wants_census = self._wants_ratios = False
-        self._store_at = self._frame_at = self._keyframe_at = self._census_at = 0.0
+        self._keyframes, self._censuses = Cadence(intervals.keyframe), Cadence(_CENSUS_SECONDS)
+        self._checks = options.health != "off"
+        self._store_at = self._frame_at = 0.0
+        self._stride = 1  # nothing is stored off its multiples before `_store_at`
+        self._steps_per_second, self._recorded = 0.0, (inf, 0)  # and the time and step from which to count them
 
     def is_due(self, now: float, update: int, step: int, previous: int | None, frames: bool = True) -> bool:
         """The quick question of every step: whether `due` could give any reason, counting live `frames` or not."""
         if update >= self.due_update or now >= (self.due_at if frames else self._store_at):
             return True
+        if step ^ (previous or 0) >= self._stride and any(self._budgeted_now(now, step, previous)):
+            return True
         return bool(self.histogram_every) and self.has_histograms(step, previous)
 
     def due(self, now: float, update: int, step: int, previous: int | None, alarm: bool = False) -> Due:
         """`previous` is the step of the update before, if this take has had one."""
-        early = update >= self.due_update
+        fixed, (keyframe, census) = update >= self.due_update, self._budgeted_now(now, step, previous)
+        early = fixed and self.due_update <= LAST_EARLY_UPDATE
         return Due(
             demand=self.demand,
             first=update == 0,
             early=early,
-            keyframe=now >= self._next_keyframe(),
-            census=self._wants_census or self._every_step or (not early and now >= self._next_census()),
+            milestone=fixed and not early,
+            keyframe=keyframe,
+            census=self._wants_census or self._every_step or (not early and census),
             histograms=self.has_histograms(step, previous),
             ratios=self._wants_ratios,
             frame=now >= self._next_frame(),
@@ -75,17 +84,20 @@ class Schedule:
         """Of a census that has been taken. If it does, they count as written."""
         return self._pace.allows(census, now, early) if self._pace else self.has_histograms(census.step, previous)
 
-    def record(self, plan: Plan, now: float, update: int) -> None:
+    def record(self, plan: Plan, now: float, update: int, step: int) -> None:
         if not (plan.keyframe or plan.census or plan.ratios):
             return
-        if update >= self.due_update and not plan.charged:
-            later = update < LAST_EARLY_UPDATE and not self._alarms_only
-            factor = _SPARSE_FACTOR if self._is_large and update > 1 else 1
-            self.due_update = min(factor << update.bit_length(), LAST_EARLY_UPDATE) if later else _NEVER
+        if update >= self.due_update and (plan.census if self.due_update > LAST_EARLY_UPDATE else not plan.charged):
+            self.due_update = self._fixed_after(update)
+        since, first = self._recorded
+        if now - since >= _CENSUS_SECONDS or (now > since and update <= LAST_EARLY_UPDATE):
+            self._steps_per_second = max(step - first, 0) / (now - since)
+        if not 0 <= now - since < _CENSUS_SECONDS:
+            self._recorded = now, step
         if plan.keyframe:
-            self._keyframe_at = now + self._intervals.keyframe
+            self._keyframes.last_at = now
         if plan.census >= Depth.SAMPLED or (plan.census and not self.histogram_every):
-            self._census_at, self._wants_census = now + _CENSUS_SECONDS, False
+            self._censuses.last_at, self._wants_census = now, False
         self._wants_ratios = False
         self._forecast()
 
@@ -166,17 +178,29 @@ class Schedule:
         return frame if publish else None
 
     def _forecast(self) -> None:
-        keyframe = self._next_keyframe() if self.demand.controls.fps > 0 else inf
+        self._keyframes.forecast(self.accounts[Purpose.KEYFRAME].solvent_at, self._steps_per_second)
+        self._censuses.forecast(self.accounts[Purpose.CENSUS].solvent_at, self._steps_per_second)
+        active = [self._keyframes] * (self.demand.controls.fps > 0) + [self._censuses] * self._budgeted
+        self._stride = min((each.stride for each in active if each.stride > 1), default=_NEVER)
         frame = self._next_frame() if self.demand.watched else inf
         at_once = self._wants_census or self._wants_ratios or self._every_step
-        self._store_at = 0.0 if at_once else min(keyframe, self._next_census())
+        self._store_at = 0.0 if at_once else min((each.latest for each in active), default=inf)
         self.due_at = min(self._store_at, frame)
 
     def _next_frame(self) -> float:
         return 0.0 if self._windows.filling else max(self._frame_at, self.accounts[Purpose.LIVE].solvent_at)
 
-    def _next_keyframe(self) -> float:
-        return max(self._keyframe_at, self.accounts[Purpose.KEYFRAME].solvent_at)
+    def _budgeted_now(self, now: float, step: int, previous: int | None) -> tuple[bool, bool]:
+        """Whether the budget allows a keyframe, and a census."""
+        keyframe = self.demand.controls.fps > 0 and self._keyframes.is_due(now, step, previous)
+        return keyframe, self._budgeted and self._censuses.is_due(now, step, previous)
 
-    def _next_census(self) -> float:
-        return max(self._census_at, self.accounts[Purpose.CENSUS].solvent_at) if self._budgeted else inf
+    def _fixed_after(self, update: int) -> int:
+        """The next early update. After those come the milestones: 384, 512, 768, 1,024 and so on."""
+        if update < LAST_EARLY_UPDATE and not self._alarms_only:
+            factor = _SPARSE_FACTOR if self._is_large and update > 1 else 1
+            return min(factor << update.bit_length(), LAST_EARLY_UPDATE)
+        if self._alarms_only or not self._checks:
+            return _NEVER
+        stride = 1 << update.bit_length() - 2
+        return (update // stride + 1) * stride

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from beholder_hooks.core.data.finding import Finding
+from beholder_hooks.core.data.trace import Row
 from beholder_hooks.core.measure.backends import Transfer
 from beholder_hooks.core.training.messages import Close, Message, Reply
 
@@ -16,6 +17,9 @@ class Sink(Protocol):
 
     def exchange(self, take: int, step: int) -> Sequence[Reply]:
         """At every step: tells how far training has come, and collects the answers."""
+
+    def trace(self, take: int, row: Row) -> None:
+        """Adds a step to the trace."""
 
     def speaks_of(self, finding: Finding) -> bool:
         """Whether this process is the one to tell the user of a new finding."""

@@ -1,15 +1,19 @@
 """All that the training thread knows about one take, and how a finished capture becomes findings and messages."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
+from beholder_hooks.core.data import readings
 from beholder_hooks.core.data.census import Census
 from beholder_hooks.core.data.finding import NON_FINITE, Finding, evidence_step
+from beholder_hooks.core.data.readings import UPDATE_RATIO
 from beholder_hooks.core.data.section import Section
 from beholder_hooks.core.data.sources import GRADIENTS, SOURCES, WEIGHTS, source_of
+from beholder_hooks.core.data.table import Table
 from beholder_hooks.core.diagnosis.doctor import Doctor
 from beholder_hooks.core.store import batch_files
 from beholder_hooks.core.store.health_files import Chunk
-from beholder_hooks.core.store.histograms import Update
 from beholder_hooks.core.training.canaries import Canaries
 from beholder_hooks.core.training.capture import Capture
 from beholder_hooks.core.training.catalog import Catalog
@@ -24,6 +28,7 @@ from beholder_hooks.core.training.messages import (
     OpenTake,
     Pills,
     Ratios,
+    Readings,
 )
 from beholder_hooks.core.training.plan import Depth
 from beholder_hooks.core.training.ranks import Rank
@@ -107,15 +112,17 @@ class TakeState:
     def _store(self, capture: Capture) -> list[Finding]:
         plan, new, census = capture.plan, [], self._census(capture)
         self.scaled = census.scaled
+        self._store_ratios(capture)
         if plan.census >= Depth.SAMPLED:
             new = self._diagnose(census)
             self._store_health(census, plan.charged)
             if not self.updates and not capture.queued:
                 self._schedule.size_up(census, self._clock.now())
         self._store_keyframe(capture)
-        self._store_ratios(capture)
         if census.measures:
             self._store_histograms(census, plan.charged)
+            self._samples = census.step, {m.name: m.sample for m in census.of(WEIGHTS) if m.trainable}
+            self._schedule.request(ratios=bool(self._samples[1]))
         return new
 
     def _has_alarms(self) -> bool:
@@ -129,6 +136,7 @@ class TakeState:
             capture.measures(),
             self.canaries.loss_at(capture.step),
             incident=capture.incident,
+            signs=tuple(capture.signs),
             unread=frozenset(capture.unread),
             probed=adapter.probed,
             scaled=adapter.scaled(),
@@ -152,6 +160,11 @@ class TakeState:
             rows = Chunk()
             rows.add(census, self._clock.wall())
             self._sink.send(Pills(self.number, charged, rows))
+        self._store_readings(census.step, readings.of_census(census), charged)
+
+    def _store_readings(self, step: int, figures: Mapping[str, float | np.ndarray], charged: bool) -> None:
+        if figures:
+            self._sink.send(Readings(self.number, charged, Table.of_step(step, figures)))
 
     def _store_keyframe(self, capture: Capture) -> None:
         if not (sections := capture.keyframe()):
@@ -169,12 +182,14 @@ class TakeState:
         if self._schedule.allows_histograms(census, self.last_step, self._clock.now(), early=not charged):
             self._sink.send(Histograms(self.number, charged, census, self.canaries.pop_losses(), self._clock.wall()))
             self.histograms_step = census.step
-            self._samples = census.step, {m.name: m.sample for m in census.of(WEIGHTS) if m.trainable}
-            self._schedule.request(ratios=bool(self._samples[1]))
 
     def _store_ratios(self, capture: Capture) -> None:
-        if self._samples is not None and self._samples[0] != capture.step:
-            before, after, self._samples = self._samples, capture.samples(), None
-            if after:
-                update = Update(*before, after)
-                self._sink.send(Ratios(self.number, capture.plan.charged, capture.step, update, self._clock.wall()))
+        """From the samples of the census at the update before."""
+        if self._samples is None or self._samples[0] == capture.step:
+            return
+        (step, before), self._samples, charged = self._samples, None, capture.plan.charged
+        ratios = readings.changes(before, capture.samples())
+        if ratios and step == self.histograms_step:
+            self._sink.send(Ratios(self.number, charged, capture.step, ratios, self._clock.wall()))
+        if any(ratios.values()):  # or else no optimizer has stepped, as while gradients are accumulated
+            self._store_readings(capture.step, {UPDATE_RATIO + name: ratio for name, ratio in ratios.items()}, charged)

@@ -5,10 +5,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from beholder_hooks.core.data.options import Options
+from beholder_hooks.core.data.signs import Sign
 from beholder_hooks.core.data.sources import ACTIVATIONS
 from beholder_hooks.core.measure.tensors import Tensor
 from beholder_hooks.core.training.capture import Capture
 from beholder_hooks.core.training.guard import Guard
+from beholder_hooks.core.training.plan import Depth
 
 
 class CaptureTap:
@@ -36,6 +38,13 @@ class CaptureTap:
             snapshot.note(note)
         if snapshot and snapshot.measure and role:
             snapshot.measure = replace(snapshot.measure, role=role)
+
+    @property
+    def diagnoses(self) -> bool:
+        return self._capture.plan.census >= Depth.SAMPLED
+
+    def note(self, sign: Sign) -> None:
+        self._capture.signs.append(replace(sign, tensor=self._prefix + sign.tensor))
 
     def extent(self, name: str) -> float:
         snapshot = self._capture.snapshots.get(self._prefix + name)

@@ -5,9 +5,11 @@ from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
+from operator import itemgetter
 from queue import Empty
 
-from beholder_hooks.core.data import variance
+from beholder_hooks.core.data import trace, variance
 from beholder_hooks.core.data.demand import Demand
 from beholder_hooks.core.data.options import Options
 from beholder_hooks.core.data.problem import MOST_PROBLEMS, WRITING, Problem
@@ -26,6 +28,7 @@ from beholder_hooks.core.training.messages import (
     Bulk,
     Channel,
     Close,
+    Described,
     Done,
     Findings,
     Histograms,
@@ -36,9 +39,11 @@ from beholder_hooks.core.training.messages import (
     OpenTake,
     Pills,
     Ratios,
+    Readings,
 )
 
 _STALL_SECONDS = 5.0
+_MANY_ROWS = 2000
 _SLACK = 0.07  # a wake-up costs more than a poll, so a poll waits this long for a frame or a heartbeat to share one
 
 
@@ -74,6 +79,7 @@ class Worker:
                 self._write_bulk(self._bulk.popleft())
             self._attempt(self._flush)
         self._recorder.stop()
+        self._attempt(self._collect_trace)
         for writer in self._writers.values():
             self._attempt(writer.flush)
         self._attempt(partial(self._write_status, ended=True))
@@ -101,6 +107,8 @@ class Worker:
                 self._writers[message.take].write_findings(message.findings)
                 if message.batch:
                     self._writers[message.take].write_batch(message.step, message.batch)
+            case Described():
+                self._writers[message.take].write_setup(message.setup)
             case Notes():
                 if message.sources != self._notes.sources:
                     self._poll_at = 0.0  # a recording may be waiting for a source
@@ -191,18 +199,30 @@ class Worker:
                 self._writers[message.take].write_keyframe(message.step, message.sections)
             case Pills():
                 self._writers[message.take].add_health(message.rows)
+            case Readings():
+                self._writers[message.take].add_readings(message.table)
             case Histograms() if self._events is not None:
                 self._events.add_census(message.census, message.losses, message.wall_time)
             case Ratios() if self._events is not None:
-                self._events.add_update(message.step, message.update, message.wall_time)
+                self._events.add_update(message.step, message.ratios, message.wall_time)
         if self._events is not None and self._options.histogram_every is None:  # a fixed interval is not capped
             self._history.other_bytes = self._events.bytes
 
+    def _collect_trace(self) -> None:
+        waiting = self._channel.rows
+        rows = [waiting.popleft() for _ in range(len(waiting))]
+        self._receive(wait=False)  # their take may have been opened since we last looked
+        for take, own in groupby(rows, key=itemgetter(0)):
+            if take in self._writers:
+                self._writers[take].add_trace(trace.table_of([row for _, row in own]))
+
     def _flush(self) -> None:
-        if len(self._writers) > 1 and not self._bulk:
-            for take in [take for take in self._writers if take != self._take]:
-                self._writers.pop(take).retire()
-        if (now := self._clock.now()) >= self._flush_at:
+        now, older = self._clock.now(), [take for take in self._writers if take != self._take]
+        if older or now >= self._flush_at or len(self._channel.rows) > _MANY_ROWS:
+            self._attempt(self._collect_trace)
+        for take in () if self._bulk else older:
+            self._writers.pop(take).retire()
+        if now >= self._flush_at:
             self._flush_at = now + self._intervals.flush
             self._writers[self._take].flush()
 

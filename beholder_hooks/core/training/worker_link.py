@@ -8,6 +8,7 @@ from beholder_hooks.core.data.demand import Demand
 from beholder_hooks.core.data.finding import Finding
 from beholder_hooks.core.data.options import Options
 from beholder_hooks.core.data.problem import WRITING, Problem
+from beholder_hooks.core.data.trace import Row
 from beholder_hooks.core.files.folder import STORE, Folder
 from beholder_hooks.core.measure.backends import Transfer
 from beholder_hooks.core.store.recording import ENCODE_WAIT
@@ -56,6 +57,9 @@ class WorkerLink:
         if self._in_flight:
             self._post_arrivals()
         return self._replies() if channel.replies or channel.demand or self._own_replies else ()
+
+    def trace(self, take: int, row: Row) -> None:
+        self._channel.rows.append((take, row))
 
     def speaks_of(self, finding: Finding) -> bool:
         return True
