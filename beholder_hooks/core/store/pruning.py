@@ -13,7 +13,7 @@ from beholder_hooks.core.store.paths import LIVE, take_names
 from beholder_hooks.core.store.status import PATH as STATUS
 from beholder_hooks.core.store.status import Status
 from beholder_hooks.core.store.take import Take
-from beholder_hooks.core.store.timeline import predecessor
+from beholder_hooks.core.store.timeline import predecessor, predecessor_beside
 
 _BULK = ("frames/", "health/", "readings/", LIVE)
 
@@ -71,24 +71,31 @@ def continued_by(names: Iterable[str], known: Mapping[str, Status | StoreError])
 def plan(stores: list[Folder], may: Permissions) -> list[list[Verdict]]:
     """A verdict on each take of each store. It changes nothing, but may have to wait for heartbeats."""
     before = [statuses(store) for store in stores]
+    beside = {link[1] for known in before for name, status in known.items() if (link := _beside(name, status))}
     doubtful = [
         store.intervals.silence
         for store, known in zip(stores, before, strict=True)
         if any(isinstance(each, Status) and not each.ended for each in list(known.values())[: -may.keep])
     ]
     if not (may.unfinished and doubtful):
-        return [_verdicts(store, known, (), may) for store, known in zip(stores, before, strict=True)]
+        return [_verdicts(store, known, (), beside, may) for store, known in zip(stores, before, strict=True)]
     time.sleep(2 * max(doubtful))
     verdicts = []
     for store, earlier in zip(stores, before, strict=True):
         known = statuses(store)
-        verdicts.append(_verdicts(store, known, {name for name in known if known[name] == earlier.get(name)}, may))
+        silent = {name for name in known if known[name] == earlier.get(name)}
+        verdicts.append(_verdicts(store, known, silent, beside, may))
     return verdicts
 
 
+def _beside(name: str, status: Status | StoreError) -> tuple[str, str] | None:
+    return predecessor_beside(name, status) if isinstance(status, Status) else None
+
+
 def _verdicts(
-    store: Folder, known: Mapping[str, Status | StoreError], silent: Collection[str], may: Permissions
+    store: Folder, known: Mapping[str, Status | StoreError], silent: Collection[str], beside: set[str], may: Permissions
 ) -> list[Verdict]:
+    """`beside` are the takes that some take in another directory continues."""
     spared = dict.fromkeys(list(known)[-may.keep :], "newest")
     for name, status in known.items():
         if isinstance(status, StoreError):
@@ -96,10 +103,10 @@ def _verdicts(
         elif not status.ended and name not in silent:
             spared.setdefault(name, "running" if may.unfinished else "not ended, so perhaps running (see --unfinished)")
     if not may.resumed:
-        for name in continued_by(list(spared), known):
+        for name in continued_by([*spared, *beside], known) | (beside & known.keys()):
             spared[name] = spared.get(name, "a kept take resumed from it (see --resumed)")
     verdicts: dict[str, Verdict] = {}
-    linked: set[str | None] = set()
+    linked: set[str | None] = {*beside}
     for name, status in reversed(list(known.items())):
         take = Take(store, name)
         try:

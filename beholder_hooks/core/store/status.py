@@ -23,6 +23,7 @@ class Status:
     errors: tuple[str, ...] = ()
     sources: tuple[str, ...] = ()  # those that any keyframe has had
     remarks: tuple[str, ...] = ()  # why a source is missing
+    continues_beside: str = ""  # in the place of `continues`: `version_0/<take>`, if that is in a directory beside ours
 
     def dump(self) -> bytes:
         return dump_json(vars(self))

@@ -8,11 +8,11 @@ from functools import cached_property, partial
 
 from beholder_hooks.core.data.finding import Finding, evidence_step
 from beholder_hooks.core.data.table import Table
-from beholder_hooks.core.files.folder import Folder
+from beholder_hooks.core.files.folder import STORE, Folder
 from beholder_hooks.core.files.formats import StoreError
 from beholder_hooks.core.store import health_files
 from beholder_hooks.core.store.health_files import Chunk, Span
-from beholder_hooks.core.store.paths import TAKE_NAME
+from beholder_hooks.core.store.paths import TAKE_NAME, VERSION
 from beholder_hooks.core.store.status import Status
 from beholder_hooks.core.store.take import Take
 
@@ -22,16 +22,38 @@ def predecessor(name: str, status: Status) -> str | None:
     return status.continues if TAKE_NAME.fullmatch(status.continues) and status.continues < name else None
 
 
+def predecessor_beside(name: str, status: Status) -> tuple[str, str] | None:
+    """The same, if that take is in another of Lightning's `version_N` directories: that directory, and the take."""
+    version, _, take = status.continues_beside.partition("/")
+    return (version, take) if VERSION.fullmatch(version) and TAKE_NAME.fullmatch(take) and take < name else None
+
+
+def _in_same_store(take: str | None) -> tuple[str, str] | None:
+    return ("", take) if take else None
+
+
+def _store_beside(store: Folder, version: str) -> Folder:
+    """Raises a StoreError if that is outside the log directory."""
+    (beside := store / f"../../../{version}/{STORE}").exists()
+    return beside
+
+
 class Past:
     """The takes that one take continues, however many. Each thing about them is read once."""
 
     def __init__(self, store: Folder, name: str, status: Status) -> None:
         self.takes: list[Take] = []  # oldest first
         self.ends: list[int] = []  # for each of them, the step from which later takes count instead
-        self.deleted: str | None = None  # says where the chain breaks off, if a take is gone
+        self.deleted: str | None = None  # says where the chain breaks off, if a take is gone or out of bounds
         self.damaged: str | None = None  # and if one cannot be read
-        end = status.first_step
-        while earlier := predecessor(name, status):
+        end, own = status.first_step, store
+        while link := predecessor_beside(name, status) or _in_same_store(predecessor(name, status)):
+            version, earlier = link
+            try:
+                store = _store_beside(own, version) if version else store
+            except StoreError:
+                self.deleted = f"the run began in {version}; for its earlier steps, open the directory above both"
+                break
             take, end = Take(store, earlier), min(end, status.first_step)
             self.takes.append(take)
             self.ends.append(end)
@@ -43,6 +65,7 @@ class Past:
             except StoreError as error:
                 self.damaged = f"{error}, so the takes before it are left out"
                 break
+        self.first_step = min(end, status.first_step)
         self.takes.reverse()
         self.ends.reverse()
 

@@ -15,6 +15,7 @@ from beholder_hooks.core.store import batch_files, finding_files, frame_files, s
 from beholder_hooks.core.store.health_files import COLUMNS, Chunk, Span
 from beholder_hooks.core.store.history import History
 from beholder_hooks.core.store.paths import LIVE, new_take_name, take_names
+from beholder_hooks.core.store.resuming import resumed_from
 from beholder_hooks.core.store.setup_files import Setup
 from beholder_hooks.core.store.status import Status
 
@@ -22,27 +23,21 @@ _CHUNK_BYTES, _ROW_BYTES = 256_000, 8 * COLUMNS
 _BEATS_TO_TELL = 3
 
 
-def _resumed_from(store: Folder, earlier: list[str], first_step: int) -> tuple[str, Status] | None:
-    """The newest take that began at an earlier step. Frameworks begin a fresh run at 0 or 1."""
-    for name in reversed(earlier) if first_step > 1 else ():
-        with suppress(OSError, StoreError):
-            if (before := Status.read(store / f"takes/{name}")).first_step < first_step:
-                return name, before
-    return None
-
-
 class TakeWriter:
-    def __init__(self, store: Folder, history: History, first_step: int, job: str) -> None:
+    def __init__(self, store: Folder, history: History, first_step: int, job: str, checkpoint: str = "") -> None:
         earlier: list[str] = []
         with suppress(OSError):
             earlier = take_names(store)
         self.name = new_take_name(earlier)
-        self._before = _resumed_from(store, earlier, first_step)
+        self._before = before = resumed_from(store, earlier, first_step, checkpoint)
         self.folder = store / f"takes/{self.name}"
         self.status = Status(
-            job=job, continues=self._before[0] if self._before else "", first_step=first_step, step=first_step
+            job=job,
+            continues=before.name if before and not before.version else "",
+            continues_beside=f"{before.version}/{before.name}" if before and before.version else "",
+            first_step=first_step,
+            step=first_step,
         )
-        self._store = store
         self._history = history
         self._stored = history.start(self.folder)
         self._chunk, self._stored_rows = Chunk(), 0
@@ -50,10 +45,10 @@ class TakeWriter:
         self._findings: Sequence[Finding] | None = None  # those yet to be written
 
     def beat(self, **changes: object) -> None:
-        if self._before and not self._before[1].ended and self.status.heartbeat == _BEATS_TO_TELL:
+        if self._before and not self._before.status.ended and self.status.heartbeat == _BEATS_TO_TELL:
             with suppress(OSError, StoreError):
-                if Status.read(self._store / f"takes/{self._before[0]}").heartbeat != self._before[1].heartbeat:
-                    changes["continues"] = ""  # it is still running: another job, not our past
+                if Status.read(self._before.folder).heartbeat != self._before.status.heartbeat:
+                    changes.update(continues="", continues_beside="")  # it is still running: another job, not our past
         self.status = replace(self.status, heartbeat=self.status.heartbeat + 1, **changes)  # type: ignore[arg-type]
         self.folder.write(status.PATH, self.status.dump())
 
