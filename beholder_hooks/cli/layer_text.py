@@ -8,13 +8,12 @@ import numpy as np
 
 from beholder_hooks.cli.terminal import can_print, print_table, printable, table_width
 from beholder_hooks.core.data.histories import evenly
-from beholder_hooks.core.data.layer_table import COLUMNS, Cell, LayerTable, heights, spelled
+from beholder_hooks.core.data.layer_table import COLUMNS, SIGNS, Cell, LayerTable, heights, spelled
 from beholder_hooks.core.data.wording import counted
 
 _MOST_ROWS, _MOST_REASONS = 200, 20
 _BARS, _SPARK_LENGTH = "▁▂▃▄▅▆▇", 6
 _TRAINS = {True: "yes", False: "no", None: ""}
-_SIGNS = {"!": "unusual", "~": "estimated from a sample", "*": "older than the rest of its column"}
 
 
 def print_layers(table: LayerTable, everything: bool = False, notes: bool = True) -> None:
@@ -25,9 +24,9 @@ def print_layers(table: LayerTable, everything: bool = False, notes: bool = True
         if sys.stdout.isatty() and table_width(rows) > shutil.get_terminal_size().columns:
             rows = _rows(table, cells, sparks=False)
         print_table(rows)
-    used = "".join(_signs(cell) for each in cells.values() for cell in each.values())
+    used = "".join(cell.signs for each in cells.values() for cell in each.values())
     if used:
-        print("   ".join(f"{sign} {meaning}" for sign, meaning in _SIGNS.items() if sign in used))
+        print("   ".join(f"{sign} {meaning}" for sign, meaning in SIGNS.items() if sign in used))
     if left_out := len(table.layers) - len(cells):
         print(f"{counted(left_out, 'more layer')} left out; --all prints them.")
     for note in table.notes if notes else ():
@@ -42,15 +41,11 @@ def _rows(table: LayerTable, cells: Mapping[int, Mapping[str, Cell]], sparks: bo
         columns.append(["TRAINS", *(_TRAINS[layer.trains] for layer in layers)])
     for key in table.filled:
         found = [each.get(key) for each in cells.values()]
-        texts = [spelled(key, cell.value) + _signs(cell) if cell else "" for cell in found]
+        texts = [spelled(key, cell.value) + cell.signs if cell else "" for cell in found]
         lines, width = [_spark(key, cell) if cell and sparks else "" for cell in found], max(map(len, texts))
         padded = (f"{text:<{width}} {line}".rstrip() for text, line in zip(texts, lines, strict=True))
         columns.append([COLUMNS[key].title.upper(), *padded])
     return [list(row) for row in zip(*columns, strict=True)]
-
-
-def _signs(cell: Cell) -> str:
-    return "~" * cell.estimated + "*" * cell.stale + "!" * bool(cell.unusual)
 
 
 def _spark(column: str, cell: Cell) -> str:

@@ -1,30 +1,38 @@
-"""Say what went wrong in the runs of a log directory. The exit status is 1 if anything did."""
+"""Say what went wrong in the runs of a log directory, and list their layers. The exit status is 1 if anything did."""
 
 import argparse
 import json
 import sys
-import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict
+from pathlib import Path
 
-from beholder_hooks.cli.terminal import printable
+from beholder_hooks.cli.layer_text import print_layers
+from beholder_hooks.cli.terminal import print_wrapped, printable
 from beholder_hooks.core.data.finding import Finding
-from beholder_hooks.core.data.incident import Link
-from beholder_hooks.core.data.wording import counted, step_range
-from beholder_hooks.core.files.folder import STORE
-from beholder_hooks.core.files.logdir import open_logdir
+from beholder_hooks.core.data.report import Report, code_of, place_of
+from beholder_hooks.core.data.wording import counted, listed, step_range
+from beholder_hooks.core.files.folder import STORE, Folder
+from beholder_hooks.core.render.report import markup, page
 from beholder_hooks.core.store.paths import take_names
-from beholder_hooks.core.store.run import current_runs, require_runs
+from beholder_hooks.core.store.report import read_report
+from beholder_hooks.core.store.run import current_runs, open_runs, require_runs
 from beholder_hooks.core.store.timeline import Timeline
+
+_MOST_TABLES = 3  # runs whose layers are printed
+_MOST_LAYERS = 1000  # on a page
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("logdir", metavar="LOGDIR", help="the log directory")
     parser.add_argument("--json", action="store_true", help="print a JSON list of findings")
+    parser.add_argument("--html", metavar="FILE", type=Path, help="write one page with curves and pictures too")
+    parser.add_argument("--step", metavar="N", type=int, help="show the layers as they were then (default: the last)")
+    parser.add_argument("--all", action="store_true", help="list every layer of every run, however many there are")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    logdir = open_logdir(arguments.logdir, fenced=True)
+    logdir = open_runs(arguments.logdir)
     stores = {name: logdir / name / STORE for name in current_runs(logdir, require_runs(logdir))}
     runs = {name: Timeline(store, take_names(store)[-1]) for name, store in stores.items()}
     for name, timeline in runs.items():
@@ -32,32 +40,75 @@ def run(arguments: argparse.Namespace) -> int:
         if gap := timeline.past.damaged or timeline.past.deleted:
             print(printable(f"beholder-hooks: in run {name}, {gap}"), file=sys.stderr)
     found = [(name, finding) for name, run in runs.items() for finding in run.findings()]
-    # A run that could not be read in full must not pass as healthy.
-    status = 1 if found else 2 if any(run.past.damaged for run in runs.values()) else 0
+    if arguments.html:
+        _write_page(runs, arguments)
     if arguments.json:
         print(json.dumps([{"run": name, **asdict(finding)} for name, finding in found], indent=2))
-        return status
-    for name, finding in found:
-        steps = step_range(finding.first_step, finding.last_step)
-        print(printable(f"{finding.kind} in {finding.tensor} (run {name}, {steps})"))
-        print(textwrap.fill(printable(finding.message), 100, initial_indent="  ", subsequent_indent="  "))
-        for line in _way(finding):
-            print(printable(f"  {line}"))
-    if not status:
-        print(f"No findings in {counted(len(runs), 'run')}.")
-    return status
+    else:
+        for name, finding in found:
+            _print_finding(name, finding)
+        _print_runs(runs, arguments, below=bool(found))
+    # A run that could not be read in full must not pass as healthy.
+    return 1 if found else 2 if any(run.past.damaged for run in runs.values()) else 0
+
+
+def _write_page(runs: Mapping[str, Timeline], arguments: argparse.Namespace) -> None:
+    path: Path = arguments.html
+    if path.is_dir():
+        raise IsADirectoryError(f"--html {path} is a directory; name a file, such as {path / 'report.html'}")
+    title = str(arguments.logdir).rstrip("/")
+    reports = [read_report(run, title if name == "." else name, arguments.step) for name, run in runs.items()]
+    body = page.fragment(reports, sys.maxsize if arguments.all else _MOST_LAYERS)
+    Folder(path.absolute().parent).write(path.name, markup.document(f"{title}: Beholder", body))
+    print(printable(f"Wrote {path}"), file=sys.stderr)
+
+
+def _print_finding(run: str, finding: Finding) -> None:
+    steps = step_range(finding.first_step, finding.last_step)
+    print(printable(f"{finding.kind} in {finding.tensor} (run {run}, {steps})"))
+    print_wrapped(finding.message, "  ")
+    for line in _way(finding):
+        print(printable(f"  {line}"))
 
 
 def _way(finding: Finding) -> Iterator[str]:
     """Where a non-finite value was made, and what it passed. Paths are not wrapped, so that editors can open them."""
     if finding.location:
         yield f"At {finding.location}"
-        yield from [f"    {link.code}" for link in finding.chain if link.code and link.location == finding.location][:1]
+        if code := code_of(finding):
+            yield f"    {code}"
     if finding.chain:
         yield "From its origin:"
-        yield from (f"    {link.value:<8}  {_place(link)}" for link in finding.chain)
+        yield from (f"    {link.value:<8}  {place_of(link)}" for link in finding.chain)
 
 
-def _place(link: Link) -> str:
-    place = " in ".join(filter(None, [link.operation, link.module]))
-    return place + ", backward" * link.backward + f" ({link.location})" * bool(link.location)
+def _print_runs(runs: Mapping[str, Timeline], arguments: argparse.Namespace, below: bool) -> None:
+    layers = not arguments.html and (arguments.all or len(runs) <= _MOST_TABLES)
+    reports = [read_report(run, name, arguments.step, layers=layers, pictures=False) for name, run in runs.items()]
+    if all(report.findings and not report.table.layers and not report.problems for report in reports):
+        return  # the findings say it all
+    print(end="\n" * below)
+    for report in reports:
+        at = f"; layers at step {report.table.step}" * bool(report.table.layers)
+        print(printable(f"Run {report.name}, {step_range(*report.steps)}{at}"))
+        if report.table.layers:
+            print_layers(report.table, arguments.all)
+            print()
+        for sentence in (*report.coverage.sentences, *(f"Note: {problem}" for problem in report.problems)):
+            print_wrapped(sentence)
+        print()
+    if not layers and not arguments.html:
+        print("For the layers, name one run, or give --all.")
+    print_wrapped(_verdict(reports))
+
+
+def _verdict(reports: list[Report]) -> str:
+    """It comes last, because a long table pushes the findings off the screen."""
+    if findings := [f"{finding.kind} in {finding.tensor}" for report in reports for finding in report.findings]:
+        return f"{counted(len(findings), 'finding')}, at the top: {listed(findings)}."
+    if doubtful := [report.name for report in reports if not (report.whole and report.coverage.checked)]:
+        rest = f" Nothing was found in {counted(len(reports) - len(doubtful), 'other')}." * (
+            len(doubtful) < len(reports)
+        )
+        return f"{counted(len(doubtful), 'run')} cannot be called healthy, for the reasons above.{rest}"
+    return f"No findings in {counted(len(reports), 'run')}."

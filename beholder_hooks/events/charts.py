@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from beholder_hooks.core.render.report.markup import document
 from beholder_hooks.events import page
 from beholder_hooks.events.curves import Outline, outline
 
@@ -103,7 +104,7 @@ class _Chart(Generic[AnyLine]):
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
         """One file that needs no other, with a summary in words, keyboard control and a table of the data."""
-        Path(path).write_text(page.document(self.tag, self._repr_html_()), encoding="utf-8", errors="replace")
+        Path(path).write_bytes(document(self.tag, self._repr_html_()))
 
     def _repr_html_(self) -> str:
         tables = {name: {"step": line.steps, **line._columns()} for name, line in self.lines.items()}

@@ -4,12 +4,12 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from html import escape
 from importlib.resources import files
-from math import ceil, floor, log10
 from typing import NamedTuple
 
 import numpy as np
 
 from beholder_hooks.core.data.wording import counted
+from beholder_hooks.core.render.report.axis import Axis, line
 
 _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 760, 340, 72, 24, 14, 44
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#b08400", "#56b4e9", "#777777")  # after Okabe and Ito
@@ -26,15 +26,9 @@ class Curve(NamedTuple):
     faint: bool
 
 
-def document(title: str, body: str) -> str:
-    head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
-    head += f"<title>{escape(title)}</title>"
-    return f'<!DOCTYPE html>\n<html lang="en"><head>{head}</head><body><main>{body}</main></body></html>\n'
-
-
 def figure(tag: str, curves: Sequence[Curve], tables: Mapping[str, Mapping[str, np.ndarray]]) -> str:
-    x = _Scale(np.concatenate([curve.steps for curve in curves]).astype(float), _LEFT, _WIDTH - _RIGHT, finest=1)
-    y = _Scale(np.concatenate([curve.values for curve in curves]), _HEIGHT - _BOTTOM, _TOP)
+    x = Axis(np.concatenate([curve.steps for curve in curves]).astype(float), _LEFT, _WIDTH - _RIGHT, finest=1)
+    y = Axis(np.concatenate([curve.values for curve in curves]), _HEIGHT - _BOTTOM, _TOP)
     points = [
         {"name": c.name, "steps": c.steps.tolist(), "values": list(map(_spell, c.values)), "x": x(c.steps).tolist(),
          "y": np.nan_to_num(y(c.values), nan=-99).tolist()}
@@ -58,23 +52,7 @@ def figure(tag: str, curves: Sequence[Curve], tables: Mapping[str, Mapping[str, 
     )
 
 
-class _Scale:
-    def __init__(self, values: np.ndarray, start: int, end: int, finest: float = 0) -> None:
-        finite = values[np.isfinite(values)]
-        low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 1.0)
-        margin = 0 if high / 2 - low / 2 > abs(low) * 1e-12 + 1e-300 else abs(low) / 10 + finest or 1
-        self.low, self.high, self._start, self._end = low - margin, high + margin, start, end
-        rough = self.high / 6 - self.low / 6
-        unit = 10.0 ** floor(log10(rough))
-        gap = max(next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= rough), finest)
-        self.ticks = [gap * at for at in range(ceil(self.low / gap), floor(self.high / gap) + 1)]
-
-    def __call__(self, values: np.ndarray | float) -> np.ndarray:
-        share = (np.asarray(values) / 2 - self.low / 2) / (self.high / 2 - self.low / 2)
-        return np.round(self._start + share * (self._end - self._start), 1)
-
-
-def _axes(x: _Scale, y: _Scale) -> str:
+def _axes(x: Axis, y: Axis) -> str:
     across = (f'<text x="{x(tick)}" y="{_HEIGHT - 26}" text-anchor="middle">{tick:,.0f}</text>' for tick in x.ticks)
     up = (
         f'<path class="grid" d="M{_LEFT} {y(tick)}H{_WIDTH - _RIGHT}"/>'
@@ -91,12 +69,9 @@ def _stroke(curve: Curve) -> str:
     return f'stroke="{_COLOURS[colour]}" stroke-dasharray="{_DASHES[turn % len(_DASHES)]}" {width}'
 
 
-def _path(curve: Curve, x: _Scale, y: _Scale) -> str:
-    """The pen lifts at a gap, and where a restart goes back. A lone point is a dot."""
-    finite = np.isfinite(curve.values)
-    joined = np.concatenate([[False], finite[:-1] & (np.diff(curve.steps) >= 0)])
-    points = zip(x(curve.steps)[finite], y(curve.values)[finite], joined[finite], strict=True)
-    return f'<path d="{"".join(f"L{a} {b}" if on else f"M{a} {b}h0" for a, b, on in points)}" {_stroke(curve)}/>'
+def _path(curve: Curve, x: Axis, y: Axis) -> str:
+    restarts = np.diff(curve.steps, prepend=curve.steps[:1]) < 0
+    return f'<path d="{line(x(curve.steps), y(curve.values), restarts)}" {_stroke(curve)}/>'
 
 
 def _spell(value: float) -> str:

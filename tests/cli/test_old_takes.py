@@ -27,7 +27,7 @@ def size(folder):
 
 
 def whole_run(logdir):
-    return Run(Timeline(*locate(logdir, None)))
+    return read_run(logdir, joined=True)
 
 
 @pytest.fixture
@@ -56,6 +56,37 @@ def test_steps_that_a_resume_did_again_are_the_later_takes(logdir, command):
     run = whole_run(logdir)
     assert run.health_steps == list(range(12)) and run.steps == sorted(set(run.steps))
     assert not run.health(8)["arrays/a"].nan and command("report", logdir)[0] == 0
+
+
+@pytest.mark.parametrize("killed", [False, True])
+@pytest.mark.parametrize("false_start", [range(4), range(20, 24)])
+def test_a_false_start_does_not_become_the_past_of_a_later_resume(logdir, command, false_start, killed):
+    train(logdir, range(100))  # an earlier experiment, which got far enough too
+    first = train(logdir, range(60))
+    if killed:  # its last status is a second old
+        edit_status(first, ended=False, step=50, heartbeat=5)
+    train(logdir, false_start, nan_from=2)
+    last = train(logdir, range(60, 65))
+    assert json.loads((last / "status.json").read_text())["continues"] == first.name
+    assert whole_run(logdir).health_steps == list(range(65)) and command("report", logdir)[0] == 0
+    assert read_run(logdir).health_steps == list(range(60, 65))
+
+
+@pytest.mark.parametrize("protocol", ["", "local://"])
+def test_versions_that_continue_one_another_are_one_run(logdir, command, protocol):
+    before = train(logdir / "version_0", range(10), nan_from=8)
+    for at in (1, 2):
+        take = train(logdir / f"version_{at}", range(10 * at, 10 * at + 10))
+        edit_status(take, continues_beside=f"version_{at - 1}/{before.name}")
+        before = take
+    for place in (logdir, logdir / "version_2"):
+        assert whole_run(f"{protocol}{place}").health_steps == list(range(30))
+        assert len(json.loads(command("report", f"{protocol}{place}", "--json")[1])) == 1
+    fenced = Timeline(open_logdir(f"{protocol}{logdir}/version_2", fenced=True) / "plugins/beholder", take.name)
+    assert not fenced.past.takes and "began in version_1" in fenced.past.deleted
+    train(logdir / "version_1", range(3))
+    command("prune", logdir)
+    assert whole_run(logdir / "version_2").health_steps == list(range(30))
 
 
 def test_a_run_that_cannot_be_read_to_its_start_says_so(logdir, command):

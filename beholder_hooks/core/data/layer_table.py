@@ -14,6 +14,7 @@ from beholder_hooks.core.data.wording import figure
 
 WEIGHT_RMS, GRADIENT_NORM, UPDATE_RATIO = "weight_rms", "gradient_norm", "update_ratio"
 ACTIVATION_MAX, DEAD_SHARE = "activation_max", "dead_share"
+SIGNS = {"!": "unusual", "~": "estimated from a sample", "*": "older than the rest of its column"}
 
 Readings = Mapping[str, tuple[np.ndarray, np.ndarray]]  # steps and values, by `<column>/<full name of a tensor>`
 
@@ -47,6 +48,11 @@ class Cell:
     unusual: str  # why it stands out, such as "40 times its earlier level"; or ""
     steps: tuple[int, ...]  # its history, which ends with `step` and `value`
     values: tuple[float, ...]
+
+    @property
+    def signs(self) -> str:
+        """Those of SIGNS that apply."""
+        return "~" * self.estimated + "*" * self.stale + "!" * bool(self.unusual)
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,9 +11,12 @@ from beholder_hooks.core.data.histories import evenly
 from beholder_hooks.core.data.layer_figures import Pills
 from beholder_hooks.core.data.layer_table import LayerTable, Readings, layer_table
 from beholder_hooks.core.data.layout import Shape
+from beholder_hooks.core.data.readings import DEAD_SHARE, UPDATE_RATIO
 from beholder_hooks.core.data.sources import GRADIENTS, WEIGHTS, in_source, source_of
+from beholder_hooks.core.data.table import joined
 from beholder_hooks.core.files.formats import StoreError
 from beholder_hooks.core.store.health_files import Chunk, Span
+from beholder_hooks.core.store.table_files import READINGS
 from beholder_hooks.core.store.take import Take
 
 Item = TypeVar("Item")
@@ -87,13 +90,17 @@ def _trains(notes: Iterable[str]) -> bool:
 
 
 def _readings(take: Take, last: int | None) -> Readings:
-    found = {}
-    places: dict[int, list[int]] = {}
-    for name, series in getattr(take, "readings", dict)().items():
-        count = len(series.steps) if last is None else int(series.steps.searchsorted(last, "right"))
-        if count:
-            chosen = places.get(count) or places.setdefault(count, _spread(range(count)))
-            found[name] = series.steps[chosen], series.values[chosen, 0]
+    """A layer's update ratio and its dead share are measured at different steps, so each kind is sampled alone."""
+    tables, found = take.tables(READINGS), {}
+    for kind in (UPDATE_RATIO, DEAD_SHARE):
+        own = {
+            each: [at for at, name in enumerate(each) if name.startswith(kind)] for each in {t.columns for t in tables}
+        }
+        known = [table.steps[~np.isnan(table.values[:, own[table.columns]]).all(axis=1)] for table in tables]
+        steps = _spread(sorted({step for each in known for step in each.tolist() if last is None or step <= last}))
+        parts = (table.rows(np.isin(table.steps, steps)) for table in tables)
+        for name, series in joined([part for part in parts if len(part)]).series(kind).items():
+            found[name] = series.steps, series.values[:, 0]
     return found
 
 

@@ -8,16 +8,22 @@ import numpy as np
 
 from beholder_hooks.core.data.finding import Finding, evidence_step
 from beholder_hooks.core.data.health import Health
+from beholder_hooks.core.data.wording import counted
 from beholder_hooks.core.files.folder import STORE, Folder
 from beholder_hooks.core.files.formats import StoreError
 from beholder_hooks.core.files.logdir import open_logdir
 from beholder_hooks.core.render.frame import Frame
-from beholder_hooks.core.store.paths import UNPUBLISHED, take_names
+from beholder_hooks.core.render.report import page
+from beholder_hooks.core.store.paths import UNPUBLISHED, VERSION, take_names
+from beholder_hooks.core.store.report import read_report
 from beholder_hooks.core.store.take import Take
+from beholder_hooks.core.store.timeline import Timeline, predecessor_beside
+
+_NOTEBOOK_LAYERS = 200
 
 
 class Run:
-    """What a training run stored. See `read_run`."""
+    """What a training run stored. See `read_run`. A notebook shows it as a report."""
 
     def __init__(self, take: Take) -> None:
         self._take = take
@@ -73,8 +79,12 @@ class Run:
             raise TypeError(f"batch() takes one of the run's findings(), not {finding!r:.60}")
         return self._take.holder(evidence_step(finding)).batch(finding)
 
+    def _repr_html_(self) -> str:
+        name = str(self._take.folder).rpartition(f"/{STORE}/")[0]
+        return str(page.fragment([read_report(self._take, name)], _NOTEBOOK_LAYERS))
+
     def __repr__(self) -> str:
-        return f"<Run {self._take.folder}, {len(self.steps)} keyframes>"
+        return f"<Run {self._take.folder}, {counted(len(self.steps), 'keyframe')}>"
 
 
 def _missing(step: int, what: str, steps: list[int]) -> KeyError:
@@ -102,13 +112,22 @@ def require_runs(logdir: Folder) -> list[str]:
     raise FileNotFoundError(f"{logdir} {'holds no Beholder data' if logdir.exists() else 'is not a directory'}")
 
 
-def read_run(logdir: str | os.PathLike[str]) -> Run:
-    """The newest take in a log directory.
+def read_run(logdir: str | os.PathLike[str], *, joined: bool = False) -> Run:
+    """The newest take in a log directory. If `joined`, with the takes from which it resumed, as the tab shows it.
 
     >>> run = read_run("logs")
     >>> run.frame(run.steps[-1])["weights/conv1.weight"].values
     """
-    return Run(Take(*locate(logdir, None)))
+    return Run((Timeline if joined else Take)(*locate(logdir, None)))
+
+
+def open_runs(logdir: str | os.PathLike[str]) -> Folder:
+    """For reading. One of Lightning's versions may continue another, so those beside it are within bounds."""
+    folder = open_logdir(logdir, fenced=True)
+    above, name = os.path.split(os.path.realpath(str(folder)) if folder.is_local else str(folder))
+    return (
+        open_logdir(above, fenced=True) / name if VERSION.fullmatch(name) and above.strip("/")[-1:] != ":" else folder
+    )
 
 
 def locate(logdir: str | os.PathLike[str], take: str | None) -> tuple[Folder, str]:
@@ -116,9 +135,9 @@ def locate(logdir: str | os.PathLike[str], take: str | None) -> tuple[Folder, st
 
     If the only run lies further down, as under Lightning's `version_0`, that one is meant.
     """
-    folder = open_logdir(logdir, fenced=True)
+    folder = open_runs(logdir)
     if not (takes := takes_in(folder)):
-        runs = list(dict.fromkeys(map(output_dir_of, require_runs(folder))))
+        runs = list(dict.fromkeys(map(output_dir_of, current_runs(folder, require_runs(folder)))))
         if len(runs) > 1:
             names = ", ".join(runs[:10]) + f" and {len(runs) - 10} more" * (len(runs) > 10)
             raise FileNotFoundError(f"{folder} is not a run itself; name one of the runs below it: {names}")
@@ -143,7 +162,14 @@ def output_dir_of(run: str) -> str:
 
 
 def current_runs(logdir: Folder, runs: list[str]) -> list[str]:
-    """Of a run and the `_beholder` in it, only the one with the newer take."""
+    """Of a run and the `_beholder` in it, only the one with the newer take; and no version that another continues."""
     pairs = [(output_dir_of(run), run) for run in runs if output_dir_of(run) != run and output_dir_of(run) in runs]
     older = {min(pair, key=lambda run: take_names(logdir / run / STORE)[-1:]) for pair in pairs}
+    for run in runs:
+        above, slash, last = run.rpartition("/")
+        with suppress(OSError, StoreError):  # whoever reads the run will hear of it
+            for name in take_names(logdir / run / STORE)[-1:] if VERSION.fullmatch(last) else ():
+                if beside := predecessor_beside(name, Take(logdir / run / STORE, name).status()):
+                    earlier = above + slash + beside[0]
+                    older |= {earlier} if take_names(logdir / earlier / STORE)[-1:] == [beside[1]] else set()
     return [run for run in runs if run not in older]

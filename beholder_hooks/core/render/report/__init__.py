@@ -1,0 +1,1 @@
+"""A report as HTML that needs no other file."""
