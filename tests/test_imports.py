@@ -23,9 +23,10 @@ MAY_IMPORT = {
     "tf": set(CORE),
     "torch": set(CORE),
     "events": set(CORE[:-1]),
-    "plugin": {*CORE[:-1], "events"},
+    "checkpoints": set(CORE[:-1]),
+    "plugin": {*CORE[:-1], "events", "checkpoints"},
     "whatif": {"core.files", "events", "plugin"},
-    "cli": set(CORE[:-1]),
+    "cli": {*CORE[:-1], "checkpoints"},
 }
 FRAMEWORK_TABLE = "core.measure.frameworks"
 MODULES = {
@@ -69,7 +70,7 @@ def test_imports_point_inwards(package):
     for module in (each for each in MODULES if package_of(each) == package):
         allowed = {package, *MAY_IMPORT[package], *["tf", "torch"] * (module == FRAMEWORK_TABLE)}
         assert set(map(package_of, ours_in(module))) <= allowed, module
-        if package not in ("tf", "torch"):
+        if package not in ("tf", "torch") and module != "checkpoints.torch_files":
             assert not {name.partition(".")[0] for name in named_in(MODULES[module].read_text())} & FRAMEWORKS, module
 
 
