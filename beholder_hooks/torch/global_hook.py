@@ -11,7 +11,11 @@ from contextlib import contextmanager
 from typing import Any
 
 from torch.compiler import is_compiling
-from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
+from torch.nn.modules.module import (
+    _global_forward_hooks,
+    _global_forward_hooks_always_called,
+    _global_forward_pre_hooks,
+)
 from torch.utils.hooks import RemovableHandle
 
 from beholder_hooks.torch import dynamo
@@ -23,13 +27,14 @@ _WARNING = re.escape("Using `torch.compile(module)` when there are global hooks"
 class Observer:
     """Has `see(module, inputs, output)` called after each module that runs eagerly, until `leave()`.
 
-    With `before`, it is `see(module, inputs)`, before the module runs.
+    If the module raised, `output` is None. With `before`, it is `see(module, inputs)`, before the module runs.
     """
 
     def __init__(self, see: Callable[..., None], before: bool = False) -> None:
         self.see = see
         self.paused = False
         self.is_inert = is_tracing
+        self.on_giving_way: Callable[[], None] = lambda: None
         # To torch.compile.
         self.gave_way = dynamo.minds_global_hooks("_global_forward_pre_hooks" if before else "_global_forward_hooks")
         self._hook = _HOOKS.before if before else _HOOKS.after
@@ -81,6 +86,8 @@ class _Hooks:
 
     def add(self, hook: _Hook, observer: Observer) -> None:
         hook.observers += (observer,)
+        if hook is self.after:
+            _global_forward_hooks_always_called[hook.key] = True
         if not any(getattr(entry[1], "pattern", None) == _WARNING for entry in warnings.filters):
             warnings.filterwarnings("ignore", _WARNING)
         if self._watch is None:
@@ -90,6 +97,8 @@ class _Hooks:
     def discard(self, hook: _Hook, observer: Observer) -> None:
         hook.observers = tuple(each for each in hook.observers if each is not observer)
         hook.refresh()
+        if not self.after.observers:
+            _global_forward_hooks_always_called.pop(self.after.key, None)
         if not self.before.observers and not self.after.observers:
             watch, self._watch = self._watch, None
             if watch is not None:
@@ -100,6 +109,7 @@ class _Hooks:
         for hook in (self.before, self.after):
             for observer in hook.observers:
                 observer.gave_way = True
+                observer.on_giving_way()
             hook.observers = ()
             hook.refresh()
 

@@ -25,6 +25,12 @@ class Tap(Protocol):
     def take(self, tensor: Tensor, among: int) -> None:
         """Copies and measures it now: an in-place layer may overwrite it next. `among` is the number of layers."""
 
+    def wants(self, name: str) -> bool:
+        """Whether this step has a use for a section of that name."""
+
+    def show(self, tensor: Tensor, among: int) -> None:
+        """As `take`, for a picture that we have computed. It is no layer's output, so no census holds it."""
+
     def amend(self, name: str, *, note: str = "", role: str = "") -> None:
         """For what is learned about an activation only after it was taken."""
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from beholder_hooks.core.data.options import Options
 from beholder_hooks.core.data.signs import Sign
 from beholder_hooks.core.data.sources import ACTIVATIONS
-from beholder_hooks.core.measure.tensors import Tensor
+from beholder_hooks.core.measure.tensors import Tensor, holding
 from beholder_hooks.core.training.capture import Capture
 from beholder_hooks.core.training.guard import Guard
 from beholder_hooks.core.training.plan import Depth
@@ -31,6 +31,16 @@ class CaptureTap:
         name = self._prefix + tensor.name
         if self._options.includes(name):
             self._capture.add(ACTIVATIONS, {name: replace(tensor, name=name)}, among)
+
+    def wants(self, name: str) -> bool:
+        name = self._prefix + name
+        offered = {name: Tensor(name, holding(None))}
+        return self._options.includes(name) and bool(self._capture.wanted(ACTIVATIONS, offered))
+
+    def show(self, tensor: Tensor, among: int) -> None:
+        self.take(tensor, among)
+        if snapshot := self._capture.snapshots.get(self._prefix + tensor.name):
+            snapshot.measure = None
 
     def amend(self, name: str, *, note: str = "", role: str = "") -> None:
         snapshot = self._capture.snapshots.get(self._prefix + name)
