@@ -16,7 +16,7 @@ SIGNATURES = {
     "Beholder": "(logdir, model=None, *, optimizer=None, scaler=None, include=None, health='auto', "
     "histogram_every=None, on_finding=None, overhead=0.02, history_mb=256, keep_inputs=True, strict=False)",
     "Beholder.update": "(self, session=None, arrays=None, frame=None, *, step=None, loss=None)",
-    "read_run": "(logdir)",
+    "read_run": "(logdir, *, joined=False)",
     "read_tensorboard_scalars": "(logdir, *, tags=None, runs=None, smoothing=0.6, max_points=1000)",
     "read_tensorboard_histograms": "(logdir, *, tags=None, runs=None, max_points=1000)",
     "tf.BeholderCallback": "(logdir, *, probe=None, **options)",

@@ -48,6 +48,7 @@ class BeholderCallback(*_callback_classes()):  # type: ignore[misc]
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         with self._holder.guard("start"):
             model = TorchModel(pl_module, Scaling(getattr(trainer.precision_plugin, "scaler", None)))
+            model.checkpoint = str(trainer.ckpt_path or "")
             model.deepspeed.use(trainer.strategy.model)
             self._holder.start(self._logdir or _logger_directory(trainer), model, trainer.global_rank)
 

@@ -93,6 +93,7 @@ class ModelAdapter:
 
     in_step_sources: frozenset[str] = frozenset()  # the sources that must be taken while a step runs
     probed = False  # gradients and activations come from a probe batch
+    checkpoint = ""  # the path from which the framework restored this run, if it tells us
     autograd: Autograd | None = None
     investigator: Investigator | None = None
 

@@ -37,6 +37,7 @@ class OpenTake(Message):
     first_step: int
     previous_step: int  # the last of the take before
     job: str
+    checkpoint: str = ""
 
 
 @dataclass(frozen=True)

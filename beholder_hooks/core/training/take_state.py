@@ -78,7 +78,7 @@ class TakeState:
     def open(self, sink: Sink, rank: Rank, first_step: int, previous_step: int) -> None:
         """At its first update."""
         self._sink, self._doctor, self.canaries.fixed = sink, Doctor(rank.number or None), not rank.alone
-        sink.send(OpenTake(self.number, first_step, previous_step, rank.job))
+        sink.send(OpenTake(self.number, first_step, previous_step, rank.job, self._catalog.adapter.checkpoint))
 
     def wants_another_look(self) -> bool:
         wanted = (self._doctor.look_again or self.canaries.surged) and self._looks > 0

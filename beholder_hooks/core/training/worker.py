@@ -121,7 +121,9 @@ class Worker:
         if self._writers:
             self._step = message.previous_step
             self._attempt(partial(self._write_status, ended=True))
-        self._writers[message.take] = TakeWriter(self._store, self._history, message.first_step, message.job)
+        self._writers[message.take] = TakeWriter(
+            self._store, self._history, message.first_step, message.job, message.checkpoint
+        )
         self._take, self._step, self._beat_at = message.take, message.first_step, 0.0
 
     def _poll(self) -> None:
