@@ -28,6 +28,7 @@ from beholder_hooks.torch import sparse
 # NumPy has no bfloat16 or float8, so those become float32.
 _KEPT = {torch.float32, torch.float64, torch.complex64, torch.complex128, torch.bool}
 _WIDE = (torch.float32, torch.float64)
+_SEARCHABLE = (*_WIDE, torch.float16, torch.bfloat16)
 
 
 class TorchBackend(Backend):
@@ -83,6 +84,17 @@ class TorchBackend(Backend):
             with suppress(torch.OutOfMemoryError):  # copying it to the host, piece by piece, needs less
                 return health_on_device(array)
         return super().health(array)
+
+    def located_health(self, array: Any) -> tuple[Health, tuple[int, int] | None]:
+        if array.layout == torch.strided and array.is_cpu:
+            return health.located(self.host_pieces(array))
+        pill = self.health(array)
+        # One more wait, so only for a large tensor; and only where the search needs no copy of it.
+        searchable = array.layout == torch.strided and array.is_contiguous() and array.dtype in _SEARCHABLE
+        if pill.non_finite or pill.count <= HOST_PIECE or not searchable:
+            return pill, None
+        lowest, highest = torch.stack([array.argmin(), array.argmax()]).tolist()
+        return pill, (lowest, highest)
 
     def sampled_health(self, array: Any, most: int) -> Health:
         return super().sampled_health(array, most) if array.layout == torch.strided else self.health(array)

@@ -7,7 +7,7 @@ from typing import Any
 from torch import nn
 from torch.jit import ScriptModule
 
-from beholder_hooks.core.data import layout
+from beholder_hooks.core.data import layout, lora
 from beholder_hooks.core.data.layout import Axes, Shape
 from beholder_hooks.core.data.sources import ACTIVATIONS, GRADIENTS, WEIGHTS
 from beholder_hooks.core.measure.adapters import ModelAdapter, Tap
@@ -76,6 +76,7 @@ class TorchModel(ModelAdapter):
             return Tensor(name, own, axes, note, trainable=value.requires_grad)
         if read.args[2] == "_parameters":  # those of a loaded TorchScript module are plain tensors
             note, pin = shard or "frozen" * (not value.requires_grad), None if shard else _pin_weight
+            note = "; ".join(filter(None, (note, _lora_note(self.root, read.args[1], name))))
             return Tensor(name, read, axes, note, trainable=value.requires_grad, pin=pin)
         return Tensor(name, read, axes, "buffer", shown=not name.endswith("num_batches_tracked"))
 
@@ -101,6 +102,17 @@ class TorchModel(ModelAdapter):
     def release(self) -> None:
         self.scaling.release()
         self.deepspeed.release()
+
+
+def _lora_note(module: Any, path: tuple[str, ...], name: str) -> str:
+    """A peft layer multiplies the product of its factors by a number, which the tab needs to show the merged update."""
+    if (factor := lora.second_factor(name)) is None or factor.holder not in path:
+        return ""
+    for part in path[: path.index(factor.holder)]:
+        module = module._modules[part]
+    scales = getattr(module, "scaling", None)
+    scale = scales.get(factor.adapter) if isinstance(scales, dict) else None
+    return lora.scale_note(scale) if isinstance(scale, int | float) else ""
 
 
 def _look_up(module: Any, path: tuple[str, ...], table: str, key: str) -> Any:

@@ -34,6 +34,7 @@ class Measure:
     trainable: bool
     role: str
     units: Units | None
+    extremes: tuple[int, int] | None = None  # the flat indices of its lowest and highest value, if they are known
 
     @property
     def layer(self) -> str:

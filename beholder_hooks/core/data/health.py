@@ -114,6 +114,19 @@ def combine(pieces: Iterable[Health]) -> Health:
     return reduce(_join, pieces, Health())
 
 
+def located(pieces: Iterable[np.ndarray]) -> tuple[Health, tuple[int, int] | None]:
+    """With the flat indices of the lowest and highest value, if all are finite. Only two pieces are searched."""
+    whole, lowest, highest = Health(), None, None
+    for piece in pieces:
+        part = of_piece(piece)
+        lowest = (whole.count, piece) if part.min < whole.min else lowest
+        highest = (whole.count, piece) if part.max > whole.max else highest
+        whole = _join(whole, part)
+    if whole.non_finite or lowest is None or highest is None:
+        return whole, None
+    return whole, (lowest[0] + int(lowest[1].argmin()), highest[0] + int(highest[1].argmax()))
+
+
 def _join(a: Health, b: Health) -> Health:
     if not a.count:
         return b

@@ -83,6 +83,10 @@ class Backend:
     def health(self, array: Any) -> Health:
         return health.combine(map(health.of_piece, self.host_pieces(array)))
 
+    def located_health(self, array: Any) -> tuple[Health, tuple[int, int] | None]:
+        """With the flat indices of the lowest and highest value, where those cost little more."""
+        return health.located(self.host_pieces(array)) if self is NUMPY else (self.health(array), None)
+
     def sampled_health(self, array: Any, most: int) -> Health:
         """Of about `most` values, in a few blocks: a stride would touch as much memory as the whole tensor does."""
         count = min(max(most // _BLOCK_VALUES, 2), _BLOCKS)

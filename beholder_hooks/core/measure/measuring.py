@@ -13,6 +13,7 @@ from beholder_hooks.core.measure.tensor_reader import TensorReader
 
 SAMPLE_VALUES = 4096
 _EXACT_VALUES = 262_144
+_ALWAYS_SHOWN = 512  # values; a picture holds that many, so their extremes need no address
 _MOSTLY = 0.75
 _MOST_UNITS, _MOST_UNIT_VALUES, _FEW_UNIT_VALUES = 256, 500_000, 65_536
 _SILENT = 1e-7
@@ -31,7 +32,7 @@ def measure_for_histogram(reader: TensorReader) -> Measure:
 def measure(reader: TensorReader, most: int | None = None) -> Measure:
     """A tensor that has well over `most` values is estimated from that many."""
     backend, array, tensor = reader.backend, reader.array, reader.tensor
-    pill = _health(reader, most)
+    pill, extremes = _health(reader, most)
     is_mostly_off = bool(tensor.role) and pill.zero + pill.negative >= _MOSTLY * pill.count
     return Measure(
         name=tensor.name,
@@ -43,19 +44,20 @@ def measure(reader: TensorReader, most: int | None = None) -> Measure:
         trainable=tensor.trainable,
         role=tensor.role,
         units=_units(reader, is_mostly_off) if pill.count and (is_mostly_off or tensor.role == "rectifier") else None,
+        extremes=extremes,
     )
 
 
-def _health(reader: TensorReader, most: int | None) -> Health:
+def _health(reader: TensorReader, most: int | None) -> tuple[Health, tuple[int, int] | None]:
     backend, array, size = reader.backend, reader.array, prod(reader.shape)
     # On a device a few pieces cost no more than a few blocks do.
     if most is not None and size > max(2 * most, 8 * backends.DEVICE_PIECE * reader.is_queued):
         part = backend.sampled_health(array, most)
         if part.count == size:
-            return part
+            return part, None
         if not part.non_finite:  # a finding needs their exact number and place
-            return health.extrapolated(part, size)
-    return backend.health(array)
+            return health.extrapolated(part, size), None
+    return backend.located_health(array) if size > _ALWAYS_SHOWN else (backend.health(array), None)
 
 
 def spread(reader: TensorReader) -> np.ndarray:
