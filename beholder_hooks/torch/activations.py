@@ -4,6 +4,7 @@ import re
 import weakref
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from beholder_hooks.core.data.layout import Axes, Shape
 from beholder_hooks.core.measure.adapters import Tap
 from beholder_hooks.core.measure.tensors import Tensor, holding, parts
 from beholder_hooks.torch.global_hook import Observer
+from beholder_hooks.torch.inside.listener import Listener
 from beholder_hooks.torch.tree import places
 
 _ROLES = (
@@ -30,7 +32,9 @@ class Activations:
         self._root = root
         self._compiled = self._scripted = False
         self._pass: ForwardPass | None = None
-        self._observer: Observer | None = None
+        self._listener: Listener | None = None
+        self._observers: list[Observer] = []
+        self._pictures: dict[str, set[str]] | None = None  # of attention and experts, by layer, once we have looked
 
     def arm(self, tap: Tap) -> None:
         self._unhook()
@@ -40,13 +44,31 @@ class Activations:
         if _is_compiled(self._root) or isinstance(self._root, torch.jit.ScriptModule):
             return
         self._pass = ForwardPass({id(place.module): place.name or "output" for place in modules}, tap)
-        self._observer = Observer(self._pass.see)
+        self._listener = self._listen({place.name: place.module for place in modules}, tap)
+        if self._listener is None:
+            self._observers = [Observer(self._pass.see)]
+            return
+        self._observers = [Observer(partial(_after, self._pass, self._listener)), Observer(self._listener.enter, True)]
+        for observer in self._observers:
+            observer.on_giving_way = self._listener.stop
+        if any(observer.gave_way for observer in self._observers):
+            self._observers.pop().leave()
+
+    def _listen(self, modules: dict[str, Any], tap: Tap) -> Listener | None:
+        """A census looks everywhere. Other steps look only for pictures that are known and wanted."""
+        if self._pictures is None or tap.diagnoses:
+            self._pictures, layers = self._pictures or {}, set(modules)
+        else:
+            layers = {layer for layer, names in self._pictures.items() if any(map(tap.wants, names))}
+        return Listener(modules, tap, self._pictures, layers) if layers else None
 
     def disarm(self) -> None:
         self._unhook()
-        finished, self._pass = self._pass, None
+        finished, listener, self._pass, self._listener = self._pass, self._listener, None, None
         if finished is not None:
             finished.finish()
+        if listener is not None:
+            listener.finish()
 
     def remark(self, offered: bool) -> str:
         if self._scripted:
@@ -60,10 +82,18 @@ class Activations:
         return "" if offered else "No activations: no layer was seen to run in training. Compiled code is not seen."
 
     def _unhook(self) -> None:
-        observer, self._observer = self._observer, None
-        if observer is not None:
+        observers, self._observers = self._observers, []
+        if self._listener is not None:
+            self._listener.stop()
+        for observer in observers:
             observer.leave()
             self._compiled |= observer.gave_way
+
+
+def _after(forward: "ForwardPass", listener: Listener, module: Any, inputs: Any, output: Any) -> None:
+    listener.leave(module, inputs, output)
+    forward.see(module, inputs, output)
+    listener.resume()
 
 
 def _is_compiled(module: Any) -> bool:
@@ -82,7 +112,7 @@ class ForwardPass:
         # Not evaluation, nor a checkpoint's second run inside the backward pass.
         if name is None or not (learning or module.training) or torch._C._current_graph_task_id() != -1:
             return
-        if _has_no_values(output):
+        if output is None or _has_no_values(output):
             return
         if learning and name in self._provisional:  # that call may have been an evaluation in training mode
             self._provisional.remove(name)

@@ -1,0 +1,100 @@
+"""Turns sampled logits and a router's choices into pictures, and into signs for the rules."""
+
+from math import inf
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from beholder_hooks.core.data import layout
+from beholder_hooks.core.data.choices import Heads, Routes
+from beholder_hooks.core.data.layout import Axes, Shape
+from beholder_hooks.core.measure import tensors
+from beholder_hooks.torch.inside.logits import Logits
+from beholder_hooks.torch.inside.routing import Choice
+
+MAP, ENTROPY, LARGEST, LOAD = "attention_map", "attention_entropy", "attention_largest_logit", "expert_load"
+_MAP_KEYS = 128
+
+
+class Attended:
+    """What each sampled query attends to."""
+
+    def __init__(self, logits: Logits) -> None:
+        self._logits, values = logits, logits.values
+        self._keys = (~logits.masked).sum(-1)
+        blind = self._keys == 0
+        weights = values.softmax(-1)
+        self._weights = torch.where(blind[..., None], weights.nan_to_num(0.0), weights)
+        self._entropy = torch.special.entr(self._weights).sum(-1)
+        self._largest = values.amax(-1).masked_fill_(blind, 0)
+
+    def pictures(self, names: list[str]) -> list[tensors.Tensor]:
+        sample, weights = self._logits.sample, self._weights[0]
+        which = f"sampled: the first of {sample.batch:,} examples" * (sample.batch > 1)
+        if sample.queries.step > 1:
+            which += f"{',' if which else 'sampled:'} queries {sample.queries[0]:,}, {sample.queries[1]:,} … "
+            which += f"{sample.queries[-1]:,} of {sample.length:,}"
+        keys, pooled = weights.shape[-1], ""
+        if (width := -(-keys // _MAP_KEYS)) > 1:
+            weights = F.pad(weights, (0, -keys % width)).unflatten(-1, (-1, width)).sum(-1)
+            pooled = f"a column is the sum over {width} of the {keys:,} keys"
+        parts = (
+            (weights, _side_by_side, ("heads side by side, queries down, keys across", which, pooled)),
+            (self._entropy[0], layout.plain, ("in nats; heads down, queries across", which)),
+            (self._largest[0], layout.plain, ("heads down, queries across", which)),
+        )
+        return [
+            tensors.Tensor(name, tensors.holding(values), axes, "; ".join(filter(None, notes)))
+            for name, (values, axes, notes) in zip(names, parts, strict=True)
+        ]
+
+    def sign(self, name: str) -> Heads | None:
+        """A query with one key, as the first under a causal mask, has no entropy by nature, and does not count."""
+        logits, keys, counts = self._logits, self._keys, self._keys > 1
+        lead = self._largest - logits.values.masked_fill(logits.masked, 0).sum(-1) / keys
+        sums = torch.stack([self._entropy, keys.float().log(), lead]).masked_fill_(~counts, 0).sum((1, 3))
+        largest = self._largest.masked_fill(~counts, -inf).amax((0, 2))
+        rows = np.array(torch.cat([sums, largest[None], counts.sum((0, 2))[None]]).tolist())
+        if not rows[4].all():
+            return None
+        entropy, possible, mean_lead = rows[:3] / rows[4]
+        sampled = not logits.sample.is_whole
+        return Heads(
+            tensor=name, entropy=entropy, possible=possible, largest_logit=rows[3], lead=mean_lead, sampled=sampled
+        )
+
+
+class Routed:
+    """Where a router sent its tokens."""
+
+    def __init__(self, choice: Choice) -> None:
+        self._choice = choice
+        self._load = choice.weights.sum(0) / choice.weights.sum()
+
+    def pictures(self, names: list[str]) -> list[tensors.Tensor]:
+        picks, tokens = self._choice.picks, len(self._choice.weights)
+        what = f"the top-{picks} choices" if picks else "the router's weight"
+        note = f"each expert's share of {what} for {tokens:,} tokens"
+        return [tensors.Tensor(names[0], tensors.holding(self._load), layout.plain, note)]
+
+    def sign(self, name: str) -> Routes:
+        choice, weights = self._choice, self._choice.weights
+        real = torch.ones_like(weights[:, :1]) if choice.ids is None else _unpadded(choice.ids).reshape(-1, 1).float()
+        counts = (weights * real.to(weights.device)).sum(0)
+        load, unpadded, score = np.array(torch.stack([self._load, counts / counts.sum(), choice.score]).tolist())
+        tokens = int(real.sum().item())
+        return Routes(tensor=name, load=load, unpadded_load=unpadded, score=score, tokens=tokens, picks=choice.picks)
+
+
+def _unpadded(ids: Tensor) -> Tensor:
+    """Padding is a run of one token at either end of a row."""
+    changes = (ids[..., 1:] != ids[..., :-1]).cumsum(-1)
+    runs = F.pad(changes, (1, 0))
+    ends = (runs == 0, runs == runs[..., -1:])
+    return ~torch.stack([end & (end.sum(-1, keepdim=True) > 1) for end in ends]).any(0)
+
+
+def _side_by_side(shape: Shape) -> Axes:
+    return Axes((1,), (0, 2))
