@@ -31,7 +31,8 @@ class Beholder:
         on_finding: A function to call with each finding, or "stop" to set `should_stop` at a non-finite one.
         overhead: The share of training time that we may take while nobody watches.
         history_mb: The cap on stored history.
-        keep_inputs: Store the examples that caused a NaN. They are your data.
+        ignore: The kinds of finding not to report, such as `["eval_mode"]`.
+        keep_inputs: Store the examples that caused a NaN or a loss spike. They are your data.
         strict: Raise our errors instead of warning once.
     """
 
@@ -48,6 +49,7 @@ class Beholder:
         on_finding: Callable[[Finding], object] | str | None = None,
         overhead: float = 0.02,
         history_mb: float = 256,
+        ignore: str | Iterable[str] = (),
         keep_inputs: bool = True,
         strict: bool = False,
     ) -> None:
@@ -58,6 +60,7 @@ class Beholder:
             on_finding=on_finding,
             overhead=overhead,
             history_mb=history_mb,
+            ignore=ignore,
             keep_inputs=keep_inputs,
             strict=strict,
         )
@@ -85,7 +88,7 @@ class Beholder:
             frame: An image, `[height, width]` or `[height, width, channels]`, or a function that returns one.
                 Functions are called only when their result is about to be shown or stored.
             step: The step on your loss curve. By default, a count from 0.
-            loss: This step's loss.
+            loss: This step's loss, or a mapping of names to losses. Those add up, unless one is called `loss`.
         """
         self._engine.step(step, (session, arrays, frame), loss)
         if self._looks_ahead:

@@ -76,6 +76,9 @@ class FitInvestigator:
             return self._in_batches(tap, batches, given.batches(-1, 1), optimizer.accumulation(model) == 1)
         return _in_all_the_data(given)
 
+    def batch(self, age: int, most_bytes: int) -> None:
+        return None
+
     def examine_data(self) -> Incident | None:
         """TensorFlow's ReLU turns NaN into 0, so a NaN in the input may spoil the first kernel and nothing else."""
         given = fit_arrays.of_running_fit(self._model)

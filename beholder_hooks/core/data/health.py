@@ -57,6 +57,10 @@ class Health:
             return nan if self.nan else inf
         return sqrt(self.count * (self.variance + self.mean * self.mean)) if self.count else 0.0
 
+    @property
+    def rms(self) -> float:
+        return self.norm / sqrt(self.count or 1)
+
 
 class EstimatedHealth(Health):
     """A subclass and no twelfth field, because programs unpack the eleven."""

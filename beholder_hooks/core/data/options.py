@@ -7,7 +7,7 @@ from math import inf
 from numbers import Integral, Real
 from typing import Any
 
-from beholder_hooks.core.data.finding import Finding
+from beholder_hooks.core.data.finding import KINDS, Finding
 
 _HEALTH = ("auto", "every_step", "off")
 
@@ -20,6 +20,7 @@ class Options:
     on_finding: Callable[[Finding], object] | str | None = None
     overhead: float = 0.02
     history_mb: float = 256
+    ignore: str | Iterable[str] = ()
     keep_inputs: bool = True
     strict: bool = False
 
@@ -30,6 +31,7 @@ class Options:
             if not globs or not all(isinstance(glob, str) for glob in globs):
                 raise TypeError(f"include={self.include!r} is not a glob or a list of globs, such as 'weights/conv*'")
             object.__setattr__(self, "include", globs)
+        object.__setattr__(self, "ignore", _kinds(self.ignore))
         if not isinstance(self.health, str) or self.health not in _HEALTH:
             raise ValueError(f"health={self.health!r} is not one of {', '.join(map(repr, _HEALTH))}")
         every = self.histogram_every
@@ -49,6 +51,15 @@ class Options:
 
     def includes(self, name: str) -> bool:
         return self.include is None or any(name == glob or fnmatchcase(name, glob) for glob in self.include)
+
+
+def _kinds(ignore: Any) -> tuple[str, ...]:
+    is_one = isinstance(ignore, str) or not isinstance(ignore, Iterable)
+    kinds = () if ignore is None else (ignore,) if is_one else tuple(ignore)
+    for kind in kinds:
+        if not isinstance(kind, str) or kind not in KINDS:
+            raise ValueError(f"ignore={kind!r} is not one of the kinds of finding: {', '.join(KINDS)}")
+    return kinds
 
 
 def _check_positive(name: str, value: Any, most: float, wanted: str) -> None:

@@ -13,3 +13,74 @@ class Sign:
     def readings(self) -> Mapping[str, float | np.ndarray]:
         """What is stored of it, by kind of reading, such as `entropy/`."""
         return {}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Watched(Sign):
+    """The adapter could look for these kinds of finding. So the lack of another sign means that there was none."""
+
+    kinds: frozenset[str]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Held(Sign):
+    """The weights that belong to an optimizer which has stepped."""
+
+    weights: frozenset[str]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Update(Sign):
+    """What one optimizer step did to the weight matrices."""
+
+    step: int
+    rate: float | None
+    sizes: Mapping[str, float]  # the root mean square of each one's change
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Leftovers(Sign):
+    """Over several steps in a row, an optimizer was given its last gradient again, plus the new one."""
+
+    optimizer: str  # its class
+    first_step: int
+    last_step: int
+    steps: int
+    norm: float  # of what was left in `tensor`, the last time
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class EvalMode(Sign):
+    """Layers that are being trained ran in eval mode, and none for which the mode matters ran in training mode."""
+
+    dropouts: int
+    norms: int
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Stray(Sign):
+    """Weights that have a gradient but are not the model's parameters. `tensor` is the module that uses them."""
+
+    place: str  # how that module reaches them, such as `self.layers[0]`
+    kind: str  # their class
+    values: int
+    identity: int  # the same for as long as it is the same object
+    fingerprint: float
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Probabilities(Sign):
+    """The output of a softmax or sigmoid goes into a loss that applies one itself."""
+
+    function: str  # "softmax" or "sigmoid"
+    loss: str
+    classes: int | None = None  # of a cross-entropy
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Input(Sign):
+    """The floats that went into the first layer with weights, whose output `tensor` is."""
+
+    rms: float
+    largest: float  # magnitude
+    variation: float | None = None  # of tiny inputs: the next such layer's standard deviation between examples

@@ -7,6 +7,7 @@ from functools import partial
 from pkgutil import resolve_name
 from typing import Any, Protocol
 
+from beholder_hooks.core.measure.vitals import Batch, Vitals
 from beholder_hooks.core.data.incident import Incident
 from beholder_hooks.core.data.signs import Sign
 from beholder_hooks.core.measure.frameworks import SESSION, frameworks_of
@@ -79,6 +80,9 @@ class Investigator(Protocol):
     def examine_data(self) -> Incident | None:
         """Weights have turned non-finite at some earlier step, although the loss has not."""
 
+    def batch(self, age: int, most_bytes: int) -> Batch | None:
+        """The data of the step `age` updates before this one, if it is still kept. With no bytes, only its size."""
+
     def forget(self, thorough: bool) -> None:
         """The step is over. Unless `thorough`, the next is so short that only the least should be kept of it."""
 
@@ -96,6 +100,7 @@ class ModelAdapter:
     checkpoint = ""  # the path from which the framework restored this run, if it tells us
     autograd: Autograd | None = None
     investigator: Investigator | None = None
+    vitals: Vitals | None = None
 
     def tensors(self, source: str) -> Iterable[Tensor]:
         """The tensors that exist now. It is called again from time to time, so a model may be built late."""
@@ -136,6 +141,8 @@ class Group(ModelAdapter):
         self.autograd = next((member.autograd for member in members.values() if member.autograd), None)
         if able := {key: member.investigator for key, member in members.items() if member.investigator}:
             self.investigator = next(iter(able.values())).for_group(able)
+        if watchful := {key: member.vitals for key, member in members.items() if member.vitals}:
+            self.vitals = next(iter(watchful.values())).for_group(watchful)
 
     def tensors(self, source: str) -> Iterator[Tensor]:
         for key, member in self._members.items():

@@ -31,6 +31,10 @@ class Pending(Protocol):
     def result(self, timeout: float | None = None) -> float: ...
 
 
+class Deferred:
+    """The base of a `Pending` of our own, which may stand wherever a loss does."""
+
+
 class Transfer(Protocol):
     """A copy to the host that is queued on a device."""
 
@@ -156,7 +160,7 @@ def figure_of(array: Any, signed: bool) -> float | Pending:
 
 def shortcut_for(like: Any, signed: bool) -> Callable[[Any], float | Pending] | None:
     """A way to that figure in a few microseconds for arrays like this one, if there is one."""
-    if isinstance(like, Future):
+    if isinstance(like, Future | Deferred):
         return lambda future: future
     if isinstance(like, float | np.floating):
         return float

@@ -53,7 +53,7 @@ class BackwardPasses:
         self._on_read = on_read
         self._canaries: list[Any] = [None, None]  # their parameters
         self._unhook_canaries: list[Callable[[], None]] = []
-        self._averaged = False
+        self._averaged = self._is_complete = False
         self._capture: Capture | None = None
         self._followed: dict[str, _Followed] = {}
         self._unhooks: list[Callable[[], None]] = []
@@ -76,6 +76,13 @@ class BackwardPasses:
 
     def at_end_of_pass(self, callback: Callable[[], None]) -> None:
         self._autograd.after_pass(callback)
+
+    def when_complete(self, callback: Callable[[], None]) -> None:
+        """From `on_canary`: when this pass's gradients are."""
+        if self._is_complete:
+            callback()
+        else:
+            self._autograd.after_pass(callback)
 
     def follow(self, capture: Capture, tensors: Mapping[str, Tensor]) -> None:
         self.stop()
@@ -111,12 +118,19 @@ class BackwardPasses:
         self._capture, self._followed, self._unhooks, self._reached = None, {}, [], set()
 
     def _second_reached(self) -> None:
-        self._autograd.after_pass(self._on_canary)
+        self._autograd.after_pass(self._on_complete)
+
+    def _on_complete(self) -> None:
+        self._is_complete = True
+        try:
+            self._on_canary()
+        finally:
+            self._is_complete = False
 
     def _first_reached(self) -> None:
         self.saw_canary = True
         if self._averaged:
-            self._autograd.after_pass(self._on_canary)
+            self._autograd.after_pass(self._on_complete)
         else:
             self._on_canary()
 

@@ -88,6 +88,13 @@ class Canaries:
     def tensor(self, source: str) -> Tensor | None:
         return self._canaries[source].tensor
 
+    def gradient_size(self, step: int) -> float | None:
+        """A figure that rises and falls with the global norm, if this step's gradient canaries have been read."""
+        first, second = self._canaries[GRADIENTS], self._canaries[SECOND_GRADIENT]
+        if first.step != step:
+            return None
+        return (first.value * second.value) ** 0.5 if second.step == step and second.value else first.value
+
     def marker(self) -> Pending | None:
         """Of the device's queue as it is now."""
         figure = self._canaries[WEIGHTS].figure(None)
@@ -145,7 +152,7 @@ class Canaries:
                 if canary.step is None and source not in catalog.adapter.in_step_sources and not census.scaled:
                     self.check(source, census.step)
 
-    def check(self, source: str, step: int, given: Any = None) -> None:
+    def check(self, source: str, step: int, given: Any = None) -> float | Pending | None:
         """Never waits for a device: a figure that is not ready is read at a later step.
 
         After a training step the caches are cold and each call costs two microseconds, so a quiet check makes few.
@@ -155,7 +162,7 @@ class Canaries:
             figure = canary.figure(given)
         except Exception as error:
             self._guard.fail("show" if source == ARRAYS else "check the", source, error)
-            return
+            return None
         if type(figure) is not float:
             if figure is not None:
                 canary.pending.append((step, figure))  # type: ignore[arg-type]
@@ -165,6 +172,7 @@ class Canaries:
             canary.history.append(figure)
         else:
             self._note(canary, step, figure)
+        return figure
 
     def correct(self, forecast: int, step: int) -> None:
         """The gradients were checked while the step ran, before its number was known."""

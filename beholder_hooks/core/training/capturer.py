@@ -12,12 +12,12 @@ from beholder_hooks.core.data.options import Options
 from beholder_hooks.core.data.sources import ACTIVATIONS, ARRAYS, FRAME, GRADIENTS, LOSS, SOURCES, WEIGHTS, source_of
 from beholder_hooks.core.measure.tensors import Tensor
 from beholder_hooks.core.training import last_step
-from beholder_hooks.core.training.backward import BackwardPasses
+from beholder_hooks.core.training.backward import AT_UPDATE, BackwardPasses
 from beholder_hooks.core.training.canaries import SECOND_GRADIENT
 from beholder_hooks.core.training.capture import Capture, Snapshot
 from beholder_hooks.core.training.catalog import Catalog
 from beholder_hooks.core.training.guard import Guard
-from beholder_hooks.core.training.plan import Due, Moment, Plan, decide
+from beholder_hooks.core.training.plan import Depth, Due, Moment, Plan, decide
 from beholder_hooks.core.training.schedule import Schedule
 from beholder_hooks.core.training.stopwatch import Stopwatch
 from beholder_hooks.core.training.take_state import TakeState
@@ -78,8 +78,8 @@ class Capturer:
             if self.current is None and not any(map(plan.wants, SOURCES)):
                 return []
             capture = self._follow(take, plan, step)
-            if plan.census and take.canaries.pending:  # a census waits for the device anyway
-                capture.stopwatch.wait(partial(take.canaries.collect, wait=True))
+            if plan.census and (take.canaries.pending or take.tracer.is_waiting):  # a census waits for the device anyway
+                capture.stopwatch.wait(take.catch_up)
                 self._follow(take, self._decide(take, Moment.AFTER, step, self._now()), step)
             if take.alarm and any(trip.source in (LOSS, GRADIENTS) for trip in take.canaries.trips):
                 # A loss scaler skips a bad step, so it leaves the weights intact.
@@ -90,6 +90,7 @@ class Capturer:
         return self._conclude(take, capture)
 
     def at_close(self, take: TakeState, step: int) -> list[Finding]:
+        take.tracer.collect(wait=True)
         changed = last_step.changed_sources(take.canaries, self._catalog, step)
         if self._backward and self._backward.leaves_leftovers:
             changed.add(GRADIENTS)
@@ -100,7 +101,14 @@ class Capturer:
         capture = self._extra(due, Moment.CLOSE, step, Guard(quiet=True))
         last_step.collect(capture, self._catalog, changed, weights_only=pictured)
         self._examine_data(take, capture)
-        return take.conclude(capture)
+        return take.conclude(capture, ended=True)
+
+    def watch_passes(self, take: TakeState) -> None:
+        """Without a canary, the trace still needs to hear of each backward pass."""
+        vitals = self._catalog.adapter.vitals if self._options.health != "off" else None
+        if self._backward:
+            first = take.canaries.tensor(GRADIENTS) or (vitals.sentinel() if vitals else None)
+            self._backward.watch_canaries(first, take.canaries.tensor(SECOND_GRADIENT))
 
     def abandon(self) -> None:
         """Removes all our hooks."""
@@ -112,6 +120,7 @@ class Capturer:
 
     def _decide(self, take: TakeState, moment: Moment, step: int, when: float) -> Plan:
         due = self._schedule.due(when, take.updates, step, take.last_step, take.alarm)
+        due = replace(due, spike=True) if take.spiked else due
         earlier = self.current.plan if self.current else None
         return decide(due, moment, self._options, self._catalog.adapter.in_step_sources, earlier)
 
@@ -136,6 +145,8 @@ class Capturer:
             with capture.stopwatch:
                 if ACTIVATIONS in adapter.in_step_sources and plan.wants(ACTIVATIONS):
                     adapter.arm(CaptureTap(capture, self._options, self._guard))
+                if adapter.vitals and plan.census >= Depth.SAMPLED:
+                    adapter.vitals.inspect()
                 if self._backward and plan.wants(GRADIENTS):
                     self._backward.follow(capture, self._catalog.tensors(GRADIENTS))
 
@@ -165,18 +176,21 @@ class Capturer:
                 capture.incident = investigator.examine_data()
 
     def _conclude(self, take: TakeState, capture: Capture) -> list[Finding]:
-        catalog, backward = self._catalog, self._backward
+        catalog, backward, in_step = self._catalog, self._backward, self._catalog.adapter.in_step_sources
         with capture.stopwatch:
             if backward and capture.plan.wants(GRADIENTS):
                 with self._guard("capture the gradients"):
                     backward.finish(capture, catalog.tensors(GRADIENTS))
                 take.canaries.own_pass = backward.reached_more
-            capture.collect(catalog, [source for source in SOURCES if source not in catalog.adapter.in_step_sources])
+            elif take.spiked and not capture.saw_backward and GRADIENTS in in_step and not catalog.adapter.scaled():
+                with self._guard("capture the gradients"):
+                    capture.add(GRADIENTS, catalog.tensors(GRADIENTS), note=AT_UPDATE)
+            capture.collect(catalog, [source for source in SOURCES if source not in in_step])
         if capture.plan.census:
             self._examine_data(take, capture)
         new = take.conclude(capture)
-        if backward and capture.plan.census:
-            backward.watch_canaries(take.canaries.tensor(GRADIENTS), take.canaries.tensor(SECOND_GRADIENT))
+        if capture.plan.census:
+            self.watch_passes(take)
         if take.keyframe_step != capture.step and any(finding.kind == NON_FINITE for finding in new):
             picture = self._extra(Due(self._schedule.demand, keyframe=True), Moment.FAULT, capture.step, self._guard)
             picture.collect(catalog, (WEIGHTS, ARRAYS, FRAME))

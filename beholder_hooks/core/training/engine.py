@@ -11,6 +11,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from beholder_hooks.core.measure import losses
+from beholder_hooks.core.measure.vitals import Figure
+from beholder_hooks.core.training.norm_meter import NormMeter
 from beholder_hooks.core.data.finding import NON_FINITE, Finding
 from beholder_hooks.core.data.options import Options
 from beholder_hooks.core.data.problem import Problem
@@ -73,7 +76,7 @@ class Engine:
         self._schedule = Schedule(options, logdir.intervals)
         self._steps = Steps(self.guard)
         self._sink: Sink = WorkerLink(logdir, options, self._clock)
-        self._take = TakeState(0, self._schedule, self._catalog, self._clock, self.guard)
+        self._take = TakeState(0, self._schedule, self._catalog, options, self._clock, self.guard)
         self._rank = ranks.Rank()
         self._in_lockstep = False  # the other ranks must stop at the very step at which this one does
         autograd = adapter.autograd
@@ -87,6 +90,12 @@ class Engine:
         if self._investigator:
             with self.guard("keep the inputs"):
                 self._investigator.start(self._device_wait.model_called)
+        self._vitals, self._losses = adapter.vitals, list[Figure]()  # those of the step's earlier batches
+        self._meter = NormMeter(self._vitals, options.overhead, self._now, self.guard) if self._vitals and self._checks else None
+        with self.guard("follow the optimizer"):
+            if self._vitals:
+                self._vitals.start(self._checks)
+            self._capturer.watch_passes(self._take)
         _engines.add(self)
 
     @property
@@ -120,15 +129,17 @@ class Engine:
         step, canaries = step + self._steps.offset, self._take.canaries
         if (canary := canaries.tensor(GRADIENTS)) and not self._take.scaled and belongs(canary):
             self._check_gradients(step)
+        if self._meter and not note and self._meter.wants(canaries.gradient_size(step)):
+            self._meter.measure()
         if self._capturer.current is not None or canaries.trips:
             self._capturer.during(self._take, step, belongs, note, extra_seconds)
 
     def note_loss(self, step: int, loss: Any) -> None:
-        """For a framework that tells of the loss apart from the step."""
-        if self._checks and not self.closed:
-            self._take.canaries.check(LOSS, step + self._steps.offset, loss)
+        """Of each batch of an accumulation but the last. The step's loss is the mean of them all."""
+        if not self.closed and (figure := self._loss_figure(step + self._steps.offset, loss)) is not None:
+            self._losses.append(figure)
 
-    def step(self, step: Any = None, given: Given = NOTHING, loss: Any = None) -> None:
+    def step(self, step: Any = None, given: Given = NOTHING, loss: Any = None, rate: Any = None) -> None:
         """One training step is done. With nothing due, this checks the canaries, reads a clock and returns."""
         take, steps = self._take, self._steps
         if self.closed or (not take.on_host and self.adapter.is_capturing()):
@@ -139,10 +150,11 @@ class Engine:
         elif step != forecast and self._backward:
             take.canaries.correct(forecast, step)
         self._catalog.given, now = given, self._now()
-        is_long, self._stepped_at = now - self._stepped_at > self._long_step, now
+        seconds, self._stepped_at = now - self._stepped_at, now
         try:
             if replies := self._sink.exchange(take.number, step):
                 self._answer(replies)
+            loss = self._trace(step, loss, rate, seconds if take.updates else None)
             unusual = self._checks and self._check(step, given[1], loss)
             if unusual or self._capturer.current or self._schedule.is_due(now, take.updates, step, take.last_step):
                 with self.guard("capture a step"):
@@ -151,7 +163,7 @@ class Engine:
         finally:
             take.updates, take.last_step = take.updates + 1, step
             if self._investigator:
-                self._investigator.forget(is_long or take.updates < _THOROUGH_UPDATES)
+                self._investigator.forget(seconds > self._long_step or take.updates < _THOROUGH_UPDATES)
                 if not take.on_host:
                     self._device_wait.step_ended()
         if self.guard.errors is not take.notes.errors:
@@ -178,6 +190,8 @@ class Engine:
         self._capturer.abandon()
         if self._investigator:
             self._investigator.stop()
+        if self._vitals:
+            self._vitals.stop()
 
     # Takes, and the sink's answers
 
@@ -187,7 +201,11 @@ class Engine:
             self._find_rank()
         else:
             self._schedule.restart()
-            self._take = TakeState(before.number + 1, self._schedule, self._catalog, self._clock, self.guard)
+            with self.guard("finish"):
+                before.tracer.collect(wait=True)
+            self._take = TakeState(
+                before.number + 1, self._schedule, self._catalog, self._options, self._clock, self.guard
+            )
         with self.guard("start"):
             self._take.open(self._sink, self._rank, step, before.last_step or 0)
         return self._take
@@ -201,6 +219,7 @@ class Engine:
         if self._rank.number:
             self._sink = RankReporter(self._store, self._rank)
             self._schedule.serve_alarms_only()
+            self._meter = None
 
     def _answer(self, replies: Sequence[Reply]) -> None:
         for reply in replies:
@@ -221,6 +240,42 @@ class Engine:
             elif on_finding == "stop" and finding.kind == NON_FINITE and self._rank.alone:
                 self._take.should_stop = True
 
+    # The trace
+
+    def _trace(self, step: int, loss: Any, given_rate: Any, seconds: float | None) -> Any:
+        """Returns the whole loss, if it was given in parts."""
+        take, parts, rate, scale, norms = self._take, None, None, None, None
+        try:
+            if type(loss) is not float and isinstance(loss, Mapping):
+                loss, named = None, loss
+                loss, parts = losses.split(named)
+        except Exception as error:
+            self.guard.fail("check the", LOSS, error)
+        figure = self._loss_figure(step, loss)
+        try:
+            if self._losses:
+                batches, self._losses = [*self._losses, *([] if figure is None else [figure])], []
+                figure = losses.summed(batches, len(batches))
+            if self._vitals:
+                rate, scale, norms = self._vitals.end_step(step)
+            estimate = self._meter and self._meter.end_step(norms, seconds)
+            rate = rate if given_rate is None else losses.figure_of(given_rate)
+            take.tracer.add(step, figure, rate, norms or estimate, scale, seconds, parts)
+            if take.tracer.began is not None:
+                take.note_spike()
+        except Exception as error:
+            self.guard.fail("trace the", "step", error)
+        return loss
+
+    def _loss_figure(self, step: int, loss: Any) -> Figure | None:
+        if loss is None:
+            return None
+        if self._checks:
+            return self._take.canaries.check(LOSS, step, loss)
+        with self.guard("check the", LOSS):
+            return losses.figure_of(loss)
+        return None
+
     # Canaries
 
     def _check(self, step: int, arrays: Any, loss: Any) -> bool:
@@ -228,8 +283,6 @@ class Engine:
         take, adapter, backward = self._take, self.adapter, self._backward
         canaries = take.canaries
         try:
-            if loss is not None:
-                canaries.check(LOSS, step, loss)
             if backward and backward.saw_canary:
                 backward.saw_canary = False
             elif (backward or GRADIENTS not in adapter.in_step_sources) and not take.scaled:
@@ -247,7 +300,7 @@ class Engine:
                 take.should_stop = True
         except Exception as error:
             self.guard.fail("check the", "step", error)
-        return canaries.surged or bool(canaries.trips and take.alarm)
+        return canaries.surged or take.tracer.news or bool(canaries.trips and take.alarm)
 
     def _affords_canary(self, now: float) -> bool:
         unrationed = self._take.updates < UNRATIONED_UPDATES or self._in_lockstep
@@ -279,3 +332,5 @@ class Engine:
             if len(canaries.trips) > trips and self._take.alarm:
                 backward.stop()  # later passes would only spread it
                 backward.at_end_of_pass(partial(self._capturer.during, self._take, step))
+        if backward and (meter := self._meter) and meter.wants(canaries.gradient_size(self._steps.next)):
+            backward.when_complete(meter.measure)

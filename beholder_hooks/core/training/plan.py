@@ -39,6 +39,7 @@ class Due:
     ratios: bool = False  # the step before had histograms, so its weights can be compared with these
     frame: bool = False  # the budget and the frame rate allow a live one
     alarm: bool = False  # a value has turned non-finite
+    spike: bool = False  # the loss has jumped
 
 
 @dataclass(frozen=True)
@@ -67,8 +68,8 @@ def decide(due: Due, moment: Moment, options: Options, in_step: frozenset[str], 
     scheduled = _is_scheduled(due, moment, options, in_step, earlier)
     keyframe = plan.keyframe or (scheduled and due.first)
     if controls.fps > 0:
-        keyframe |= due.alarm or (scheduled and (due.early or due.keyframe))
-    unpaid = due.alarm or (scheduled and due.early) or moment in (Moment.FAULT, Moment.CLOSE)
+        keyframe |= due.alarm or due.spike or (scheduled and (due.early or due.keyframe))
+    unpaid = due.alarm or due.spike or (scheduled and due.early) or moment in (Moment.FAULT, Moment.CLOSE)
     return Plan(
         keyframe=keyframe,
         census=max(plan.census, _depth(due, options, scheduled)),
@@ -89,9 +90,9 @@ def _is_scheduled(due: Due, moment: Moment, options: Options, in_step: frozenset
 def _depth(due: Due, options: Options, scheduled: bool) -> Depth:
     if due.alarm:
         return Depth.EXACT
-    if scheduled and (due.census or due.early or due.milestone):
+    if due.spike or (scheduled and (due.census or due.early or due.milestone)):
         if options.health != "off":
-            return Depth.EXACT if due.census else Depth.SAMPLED
+            return Depth.EXACT if due.census and scheduled else Depth.SAMPLED
         if options.histogram_every is None:
             return Depth.HISTOGRAMS
     return Depth.HISTOGRAMS if due.histograms else Depth.NONE

@@ -1,12 +1,21 @@
 """All that the training thread knows about one take, and how a finished capture becomes findings and messages."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from beholder_hooks.core.data.options import Options
+from beholder_hooks.core.data.signs import Sign
+from beholder_hooks.core.store.setup_files import Setup
+from beholder_hooks.core.training import setup
+from beholder_hooks.core.training.spike_batches import SpikeBatches
+from beholder_hooks.core.training.tracer import Tracer
+from beholder_hooks.core.training.updates import Updates
 from beholder_hooks.core.data import readings
 from beholder_hooks.core.data.census import Census
-from beholder_hooks.core.data.finding import NON_FINITE, Finding, evidence_step
+from beholder_hooks.core.data.finding import LOSS_SPIKE, NON_FINITE, Finding, evidence_step
 from beholder_hooks.core.data.readings import UPDATE_RATIO
 from beholder_hooks.core.data.section import Section
 from beholder_hooks.core.data.sources import GRADIENTS, SOURCES, WEIGHTS, source_of
@@ -20,6 +29,7 @@ from beholder_hooks.core.training.catalog import Catalog
 from beholder_hooks.core.training.clock import Clock
 from beholder_hooks.core.training.guard import Guard
 from beholder_hooks.core.training.messages import (
+    Described,
     Findings,
     Histograms,
     Keyframe,
@@ -35,14 +45,18 @@ from beholder_hooks.core.training.ranks import Rank
 from beholder_hooks.core.training.schedule import Schedule
 from beholder_hooks.core.training.sink import Sink
 
-_MOST_ALARMS, _MOST_LOOKS = 16, 12  # censuses ahead of the budget; a run that is always ill must not crawl
-_UPDATES_FOR_AN_ALARM = 500  # earn one more
+_MOST_ALARMS, _MOST_LOOKS, _MOST_SPIKES = 16, 16, 4  # censuses ahead of the budget; a run that is always ill must not crawl
+_UPDATES_FOR_AN_ALARM = 500  # earn one more of each
 
 
 class TakeState:
     _sink: Sink  # from `open` on
 
-    def __init__(self, number: int, schedule: Schedule, catalog: Catalog, clock: Clock, guard: Guard) -> None:
+    tracer: Tracer
+
+    def __init__(
+        self, number: int, schedule: Schedule, catalog: Catalog, options: Options, clock: Clock, guard: Guard
+    ) -> None:
         self.number = number
         self.updates = 0  # that are complete
         self.last_step: int | None = None  # of those
@@ -51,17 +65,19 @@ class TakeState:
         self.histograms_step: int | None = None
         self.canaries = Canaries(guard)
         self.should_stop = False
+        self.spiked = False  # the loss has, so this step is to be kept
         self.on_host = False  # the last capture met no device
         self.scaled = False  # and found a loss scaler at work
         self.notes = Notes(number)  # as last sent
         self._schedule, self._catalog, self._clock, self._guard = schedule, catalog, clock, guard
-        self._doctor = Doctor()
+        self._options, self._doctor, self._setup = options, Doctor(), Setup()
+        self._spike_batches = SpikeBatches(catalog.adapter.investigator, options.keep_inputs)
+        self._updates = Updates()
         self._findings: tuple[Finding, ...] = ()  # as last sent
-        self._alarms, self._looks = _MOST_ALARMS, _MOST_LOOKS
+        self._alarms, self._looks, self._spikes = _MOST_ALARMS, _MOST_LOOKS, _MOST_SPIKES
         self._sources: set[str] = set()  # that any keyframe has had
         self._remarks: tuple[str, ...] = ()
         self._keyframe: dict[str, Section] = {}  # the last one
-        self._samples: tuple[int, dict[str, np.ndarray]] | None = None  # of the weights, and their step
 
     @property
     def alarm(self) -> bool:
@@ -77,22 +93,39 @@ class TakeState:
 
     def open(self, sink: Sink, rank: Rank, first_step: int, previous_step: int) -> None:
         """At its first update."""
-        self._sink, self._doctor, self.canaries.fixed = sink, Doctor(rank.number or None), not rank.alone
+        checks = self._options.health != "off"
+        self._sink, self.canaries.fixed = sink, not rank.alone
+        self._doctor = Doctor(rank.number or None, ignored=frozenset(self._options.ignore))
+        self.tracer = Tracer(partial(sink.trace, self.number), watches=checks and not rank.number)
         sink.send(OpenTake(self.number, first_step, previous_step, rank.job, self._catalog.adapter.checkpoint))
+        self._describe(setup.initial(self._doctor.checks("no step has been measured" if checks else 'health is "off"')))
+
+    def catch_up(self) -> None:
+        """Waits for the figures that a device owes."""
+        self.canaries.collect(wait=True)
+        self.tracer.collect(wait=True)
+        self.note_spike()
+
+    def note_spike(self) -> None:
+        age, self.tracer.began = self.tracer.began, None
+        if age is not None:
+            self._spike_batches.take(self.tracer.watch, age)
+            self.spiked = self.tracer.watch.spike is not None and self._spikes + self._earned > 0
+            self._spikes -= self.spiked
 
     def wants_another_look(self) -> bool:
-        wanted = (self._doctor.look_again or self.canaries.surged) and self._looks > 0
-        self._doctor.look_again = self.canaries.surged = False
+        wanted = (self._doctor.look_again or self.canaries.surged or self.tracer.news) and self._looks + self._earned > 0
+        self._doctor.look_again = self.canaries.surged = self.tracer.news = self.spiked = False
         self._looks -= wanted
         return wanted
 
-    def conclude(self, capture: Capture) -> list[Finding]:
+    def conclude(self, capture: Capture, ended: bool = False) -> list[Finding]:
         """Diagnoses, stores and pays for a capture. Returns the new findings that are this process's to announce."""
         plan, new = capture.plan, []
         self.on_host = bool(capture.snapshots) and not capture.queued
         if plan.stores or plan.ratios:
             with capture.stopwatch:
-                new = self._store(capture)
+                new = self._store(capture, ended)
         self._schedule.pay(plan, capture.stopwatch, self._clock.now())
         windows = self._schedule.frame(capture.live(), self._clock.now(), capture.queued) if plan.live else None
         if plan.live and windows is not None:
@@ -109,11 +142,12 @@ class TakeState:
             self.notes = notes
             self._sink.send(notes)
 
-    def _store(self, capture: Capture) -> list[Finding]:
+    def _store(self, capture: Capture, ended: bool) -> list[Finding]:
         plan, new, census = capture.plan, [], self._census(capture)
         self.scaled = census.scaled
         self._store_ratios(capture)
         if plan.census >= Depth.SAMPLED:
+            census = replace(census, signs=(*census.signs, *self._signs(capture, ended)))
             new = self._diagnose(census)
             self._store_health(census, plan.charged)
             if not self.updates and not capture.queued:
@@ -121,12 +155,27 @@ class TakeState:
         self._store_keyframe(capture)
         if census.measures:
             self._store_histograms(census, plan.charged)
-            self._samples = census.step, {m.name: m.sample for m in census.of(WEIGHTS) if m.trainable}
-            self._schedule.request(ratios=bool(self._samples[1]))
+            self._schedule.request(ratios=self._updates.begin(census))
         return new
 
     def _has_alarms(self) -> bool:
-        return self._alarms + self.updates // _UPDATES_FOR_AN_ALARM > 0
+        return self._alarms + self._earned > 0
+
+    @property
+    def _earned(self) -> int:
+        return self.updates // _UPDATES_FOR_AN_ALARM
+
+    def _describe(self, described: Setup) -> None:
+        if described != self._setup:
+            self._setup = described
+            self._sink.send(Described(self.number, described))
+
+    def _signs(self, capture: Capture, ended: bool) -> list[Sign]:
+        signs: list[Sign] = [*self._updates.pop_signs(), *filter(None, [self.tracer.watch.course(ended)])]
+        with self._guard("inspect the step"):
+            self._spike_batches.note_size()
+            signs += vitals.signs() if (vitals := self._catalog.adapter.vitals) else ()
+        return signs
 
     def _census(self, capture: Capture) -> Census:
         adapter = self._catalog.adapter
@@ -148,11 +197,19 @@ class TakeState:
         self.canaries.choose(census, self._catalog)
         new = list(filter(self._sink.speaks_of, self._doctor.observe(self.canaries.pop_news(census))))
         if (findings := self._doctor.findings) != self._findings:
-            self._findings, batch = findings, {}
-            if census.incident and any(each.examples and evidence_step(each) == census.step for each in new):
-                batch = batch_files.capped(census.incident.batch)
-            self._sink.send(Findings(self.number, findings, census.step, batch))
+            self._findings = findings
+            batches = {evidence_step(each): self._batch_of(each, census) for each in new if each.examples}
+            for step, batch in (batches or {census.step: {}}).items():
+                self._sink.send(Findings(self.number, findings, step, batch))
+        vitals = self._catalog.adapter.vitals
+        self._describe(setup.extended(self._setup, census, self._doctor.checks(), vitals.settings() if vitals else {}))
         return new
+
+    def _batch_of(self, finding: Finding, census: Census) -> Mapping[str, np.ndarray]:
+        if finding.kind == LOSS_SPIKE:
+            return self._spike_batches.pop(evidence_step(finding))
+        is_now = evidence_step(finding) == census.step
+        return batch_files.capped(census.incident.batch) if census.incident and is_now else {}
 
     def _store_health(self, census: Census, charged: bool) -> None:
         self.census_step = census.step
@@ -184,12 +241,12 @@ class TakeState:
             self.histograms_step = census.step
 
     def _store_ratios(self, capture: Capture) -> None:
-        """From the samples of the census at the update before."""
-        if self._samples is None or self._samples[0] == capture.step:
+        since, charged = self._updates.since, capture.plan.charged
+        if since is None or since == capture.step:
             return
-        (step, before), self._samples, charged = self._samples, None, capture.plan.charged
-        ratios = readings.changes(before, capture.samples())
-        if ratios and step == self.histograms_step:
+        ratios = self._updates.finish(capture.step, capture.samples(), self.tracer.rate)
+        if ratios and since == self.histograms_step:
             self._sink.send(Ratios(self.number, charged, capture.step, ratios, self._clock.wall()))
-        if any(ratios.values()):  # or else no optimizer has stepped, as while gradients are accumulated
+        if any(ratios.values()):
             self._store_readings(capture.step, {UPDATE_RATIO + name: ratio for name, ratio in ratios.items()}, charged)
+        self._schedule.request(ratios=self._updates.since is not None)

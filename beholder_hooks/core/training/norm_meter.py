@@ -1,0 +1,60 @@
+"""Decides at which steps the global gradient norm is measured, and estimates it at the others.
+
+Measuring even a small model's takes 0.1 ms, which a step of a few milliseconds cannot afford for ever. Such a step's
+norm is the size of its gradient canaries, which are read anyway, times what the two were lately to each other.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from math import inf
+from statistics import median
+
+from beholder_hooks.core.measure.vitals import Norms, Vitals
+from beholder_hooks.core.training.budget import NORM_SHARE, Account
+from beholder_hooks.core.training.guard import Guard
+
+_UNRATIONED_UPDATES = 1024
+_FACTORS = 5
+_JUMP = 2.0  # times the canaries' recent peak: such a step is always measured
+_FADING = 0.99  # of that peak, from step to step
+_EXACT_SHARE = 0.1  # of `overhead`: what reading every value may take of a step
+
+
+class NormMeter:
+    def __init__(self, vitals: Vitals, overhead: float, now: Callable[[], float], guard: Guard) -> None:
+        self._vitals, self._now, self._guard = vitals, now, guard
+        self._account, self._exact_share = Account(NORM_SHARE * overhead, patience=1.0), _EXACT_SHARE * overhead
+        self._unrationed = _UNRATIONED_UPDATES
+        self._size: float | None = None  # of this step's canaries
+        self._peak = self._factor = self._step_seconds = 0.0
+        self._factors: deque[float] = deque(maxlen=_FACTORS)
+
+    def wants(self, size: float | None) -> bool:
+        """Whether to measure the pass in which the canaries had this size."""
+        self._size, peak = size, self._peak
+        if not size or not self._factor:
+            return True
+        self._peak = size if peak < size < inf else peak * _FADING
+        return not size < _JUMP * peak or self._unrationed > 0 or self._now() >= self._account.solvent_at
+
+    def measure(self) -> None:
+        started = self._now()
+        try:
+            self._vitals.measure(self._exact_share * self._step_seconds)
+        except Exception as error:
+            self._guard.fail("measure the", "gradient norm", error)
+        if self._unrationed <= 0:
+            self._account.spend(started, min(self._now() - started, self._step_seconds))  # more is a stall
+
+    def end_step(self, norms: Norms | None, seconds: float | None) -> float | None:
+        """The estimate for a step that has no `norms`."""
+        size, self._size = self._size, None
+        if norms is None:
+            return size and size * self._factor
+        self._unrationed -= 1
+        if seconds is not None:  # the least of late: an evaluation makes a step seem long
+            self._step_seconds = min(seconds, 1.1 * self._step_seconds or seconds)
+        if size and self._unrationed < _FACTORS and norms.done() and 0 < (factor := norms.result() / size) < inf:
+            self._factors.append(factor)
+            self._factor, self._peak = median(self._factors), self._peak or size
+        return None

@@ -1,0 +1,38 @@
+"""Keeps the batch at which a spike began, until the spike is known to be a finding."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from beholder_hooks.core.diagnosis.loss_watch import LossWatch
+from beholder_hooks.core.measure.adapters import Investigator
+from beholder_hooks.core.store.batch_files import MOST_BYTES
+
+_KEPT = 2
+
+
+class SpikeBatches:
+    def __init__(self, investigator: Investigator | None, keep_inputs: bool) -> None:
+        self._investigator, self._bytes = investigator, MOST_BYTES * keep_inputs
+        self._usual_size = 0
+        self._batches: dict[int, Mapping[str, np.ndarray]] = {}
+
+    def note_size(self) -> None:
+        """At a census."""
+        if self._investigator and (batch := self._investigator.batch(0, 0)):
+            self._usual_size = max(batch.size, self._usual_size // 2)
+
+    def take(self, watch: LossWatch, age: int) -> None:
+        """The watch's spike began `age` updates ago. A short last batch is noisy by nature, and calls it off."""
+        batch = self._investigator and self._investigator.batch(age, self._bytes)
+        if not batch or watch.spike is None:
+            return
+        if 4 * batch.size <= self._usual_size:
+            watch.spike = None
+            return
+        watch.spike = replace(watch.spike, examples=batch.rows, culprits=batch.culprits)
+        self._batches = dict([*self._batches.items(), (watch.spike.step, batch.arrays)][-_KEPT:])
+
+    def pop(self, step: int) -> Mapping[str, np.ndarray]:
+        return self._batches.pop(step, {})

@@ -1,0 +1,45 @@
+"""Measures one optimizer step: from the samples of a census to those of the next update that changes them."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from beholder_hooks.core.data import readings
+from beholder_hooks.core.data.census import Census
+from beholder_hooks.core.data.signs import Update
+from beholder_hooks.core.data.sources import WEIGHTS
+
+_MOST_TRIES = 8  # while gradients are accumulated, nothing changes
+
+
+class Updates:
+    def __init__(self) -> None:
+        self.since: int | None = None  # the step of the samples that wait for the next
+        self._samples: Mapping[str, np.ndarray] = {}
+        self._sizes: dict[str, float] = {}  # of the matrices among them
+        self._tries = 0
+        self._signs: list[Update] = []
+
+    def begin(self, census: Census) -> bool:
+        """Returns whether there is anything to compare."""
+        weights = [measure for measure in census.of(WEIGHTS) if measure.trainable and measure.health.count]
+        self._samples, self._tries = {measure.name: measure.sample for measure in weights}, _MOST_TRIES
+        self._sizes = {measure.name: measure.health.rms for measure in weights if len(measure.shape) > 1}
+        self.since = census.step if weights else None
+        return bool(weights)
+
+    def finish(self, step: int, samples: Mapping[str, np.ndarray], rate: float | None) -> dict[str, float]:
+        """Each weight's change over its norm."""
+        ratios, self._tries = readings.changes(self._samples, samples), self._tries - 1
+        if any(ratios.values()):
+            sizes = {name: ratios[name] * size for name, size in self._sizes.items() if name in ratios}
+            self._signs = [*self._signs[-1:], Update(step=step, rate=rate, sizes=sizes)]
+        if ratios and not any(ratios.values()) and self._tries:
+            self.since = step
+        else:
+            self.since, self._samples = None, {}
+        return ratios
+
+    def pop_signs(self) -> list[Update]:
+        signs, self._signs = self._signs, []
+        return signs
