@@ -50,7 +50,7 @@ class TorchBackend(Backend):
         if array.layout != torch.strided or not array.is_floating_point():
             return None
         sample = _widened(array[slices]).contiguous()
-        transfer = _Transfer(sample if scale == 1 else sample / scale)
+        transfer = HostCopy(sample if scale == 1 else sample / scale)
         return transfer.host.numpy(), transfer
 
     def is_queued(self, array: Any) -> bool:
@@ -144,7 +144,7 @@ def health_on_device(array: Any) -> Health:
     )
 
 
-class _Transfer:
+class HostCopy:
     """Values that are being copied to pinned host memory, behind the work that is already queued."""
 
     def __init__(self, values: Any) -> None:
@@ -181,7 +181,7 @@ def _few_norm(array: Any) -> float:
 
 
 def _figure(scalar: Any) -> float | Pending:
-    return float(scalar.item()) if scalar.is_cpu else _Transfer(scalar)
+    return float(scalar.item()) if scalar.is_cpu else HostCopy(scalar)
 
 
 def _widened(array: Any) -> Any:

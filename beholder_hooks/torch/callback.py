@@ -47,7 +47,8 @@ class BeholderCallback(*_callback_classes()):  # type: ignore[misc]
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         with self._holder.guard("start"):
-            model = TorchModel(pl_module, Scaling(getattr(trainer.precision_plugin, "scaler", None)))
+            scaling = Scaling(getattr(trainer.precision_plugin, "scaler", None))
+            model = TorchModel(pl_module, scaling, trainer.optimizers)
             model.checkpoint = str(trainer.ckpt_path or "")
             model.deepspeed.use(trainer.strategy.model)
             self._holder.start(self._logdir or _logger_directory(trainer), model, trainer.global_rank)
@@ -76,6 +77,7 @@ class BeholderCallback(*_callback_classes()):  # type: ignore[misc]
         try:
             if engine and isinstance(engine.adapter, TorchModel) and engine.adapter.investigator.recorder:
                 engine.adapter.investigator.recorder.note_loss(loss)
+                engine.adapter.vitals.note_loss(loss)
         except Exception as error:
             self._holder.guard.fail("follow the Trainer", "", error)
 

@@ -46,6 +46,7 @@ class DeepSpeed:
         self.engine = engine
         self._complete = False  # for certain: we are calling back
         self._stepped_with = 1.0  # the scale of the last step, which an overflow has lowered since
+        self._steps_before = -2  # that the engine had made when the gradients were last complete
         self._waiting: list[Callable[[], None]] = []
         self._interceptions: list[Interception] = []
 
@@ -73,6 +74,15 @@ class DeepSpeed:
         """May wait for the device, so it is for captures only."""
         scaler = self._autocast_scaler()
         return self._own_scale() if scaler is None else scaler.get_scale() or 1.0
+
+    def loss_scale(self) -> float | None:
+        scale = self._own_scale()
+        return scale if scale != 1 else None
+
+    def gradient_norm(self) -> Any:
+        """The global one. DeepSpeed computes it in `step()`, unless it has no use for it."""
+        norm = self.engine.get_global_grad_norm() if self.engine.global_steps == self._steps_before + 1 else None
+        return None if isinstance(norm, int | float) and norm <= 0 else norm
 
     def remark(self, offered: bool) -> str:
         if not offered:
@@ -111,7 +121,7 @@ class DeepSpeed:
 
     def _call_back(self) -> None:
         with suppress(Exception):  # we are inside the engine's step
-            self._stepped_with = self._own_scale()
+            self._stepped_with, self._steps_before = self._own_scale(), self.engine.global_steps
         self._complete = True
         try:
             while self._waiting:

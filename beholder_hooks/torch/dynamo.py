@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import torch
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_HOLDERS = ("torch_dot_nn_dot_modules_dot_module", "torch_dot_optim_dot_optimizer")  # of the tables of global hooks
 
 
 def never_compiled(function: _Function) -> _Function:
@@ -56,7 +57,7 @@ def _checks_hooks(guards: Any, table: str) -> bool:
         source = child.get_source()
         if source.endswith(table) and not _checks_only_the_type(child):
             return True
-        if (source == "G" or "torch_dot_nn_dot_modules_dot_module" in source) and _checks_hooks(child, table):
+        if (source == "G" or any(module in source for module in _HOLDERS)) and _checks_hooks(child, table):
             return True
     return False
 

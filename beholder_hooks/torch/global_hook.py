@@ -28,16 +28,17 @@ class Observer:
     """Has `see(module, inputs, output)` called after each module that runs eagerly, until `leave()`.
 
     If the module raised, `output` is None. With `before`, it is `see(module, inputs)`, before the module runs.
+    With `steps`, a table of optimizers' hooks, it is `see(optimizer, args, kwargs)`, after each step.
     """
 
-    def __init__(self, see: Callable[..., None], before: bool = False) -> None:
+    def __init__(self, see: Callable[..., None], before: bool = False, steps: Any = None) -> None:
         self.see = see
         self.paused = False
         self.is_inert = is_tracing
         self.on_giving_way: Callable[[], None] = lambda: None
-        # To torch.compile.
-        self.gave_way = dynamo.minds_global_hooks("_global_forward_pre_hooks" if before else "_global_forward_hooks")
-        self._hook = _HOOKS.before if before else _HOOKS.after
+        table = "_global_forward_pre_hooks" if before else "_global_forward_hooks"
+        self.gave_way = dynamo.minds_global_hooks(table if steps is None else "_global_optimizer_post_hooks")
+        self._hook = _Hook(steps) if steps is not None else _HOOKS.before if before else _HOOKS.after
         if not self.gave_way:
             _HOOKS.add(self._hook, self)
 
@@ -82,10 +83,12 @@ class _Hook:
 class _Hooks:
     def __init__(self) -> None:
         self.before, self.after = _Hook(_global_forward_pre_hooks), _Hook(_global_forward_hooks)
+        self._in_use: set[_Hook] = set()
         self._watch: dynamo.Watch | None = None
 
     def add(self, hook: _Hook, observer: Observer) -> None:
         hook.observers += (observer,)
+        self._in_use.add(hook)
         if hook is self.after:
             _global_forward_hooks_always_called[hook.key] = True
         if not any(getattr(entry[1], "pattern", None) == _WARNING for entry in warnings.filters):
@@ -99,14 +102,15 @@ class _Hooks:
         hook.refresh()
         if not self.after.observers:
             _global_forward_hooks_always_called.pop(self.after.key, None)
-        if not self.before.observers and not self.after.observers:
+        self._in_use = {each for each in self._in_use if each.observers}
+        if not self._in_use:
             watch, self._watch = self._watch, None
             if watch is not None:
                 watch.close()
 
     def _give_way(self) -> None:
         """Code that is compiled while a hook exists is compiled again when it goes, so ours go first."""
-        for hook in (self.before, self.after):
+        for hook in self._in_use:
             for observer in hook.observers:
                 observer.gave_way = True
                 observer.on_giving_way()

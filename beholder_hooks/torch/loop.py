@@ -23,8 +23,9 @@ class LoopModel(TorchModel):
     def __init__(self, root: Any, optimizer: Any = None, scaler: Any = None) -> None:
         if scaler is not None and not isinstance(scaler, torch.amp.GradScaler):
             raise TypeError(f"scaler is a {type(scaler).__name__}, not a torch.amp.GradScaler")
-        self._scaling = _LoopScaling(root, _optimizers(optimizer), scaler)
-        super().__init__(root, self._scaling)
+        optimizers = _optimizers(optimizer)
+        self._scaling = _LoopScaling(root, optimizers, scaler)
+        super().__init__(root, self._scaling, optimizers)
 
     def scaler(self) -> Hashable:
         return id(self._scaling.scaler) if self._scaling.is_trusted() else None
@@ -60,9 +61,13 @@ class _LoopScaling(Scaling):
 
     def factor(self, parameter: Callable[[], Any]) -> float:
         if not self._looked:
-            self._looked = True
             self._look()
         return super().factor(parameter)
+
+    def scale_of(self, parameter: Any) -> tuple[Any, bool]:
+        if not self._looked:
+            self._look()
+        return super().scale_of(parameter) if self.is_trusted() else (None, False)
 
     def is_trusted(self) -> bool:
         """A scaler that was in use before our first step is another model's, until an optimizer says otherwise."""
@@ -75,6 +80,7 @@ class _LoopScaling(Scaling):
             self._hooks.pop().remove()
 
     def _look(self) -> None:
+        self._looked = True
         if not self._given:
             self._candidates = _scalers_in_use()
             ranked = sorted(self._candidates, key=lambda each: (bool(each._per_optimizer_states), _is_fresh(each)))

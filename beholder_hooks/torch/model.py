@@ -1,6 +1,6 @@
 """A torch module's weights, buffers and gradients, with their axes known."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -19,6 +19,7 @@ from beholder_hooks.torch.replay.investigator import TorchInvestigator
 from beholder_hooks.torch.scaling import Scaling
 from beholder_hooks.torch.tracing import is_capturing
 from beholder_hooks.torch.tree import is_flat_shard, joined, places
+from beholder_hooks.torch.watch.vitals import TorchVitals
 
 _OUT_IN = (nn.Linear, nn.modules.conv._ConvNd, nn.RNNBase, nn.RNNCellBase, nn.MultiheadAttention)
 _UNINITIALIZED = (nn.UninitializedParameter, nn.UninitializedBuffer)
@@ -30,12 +31,13 @@ class TorchModel(ModelAdapter):
     in_step_sources = frozenset({ACTIVATIONS, GRADIENTS})
     no_gradients = "No gradients: the training engine keeps them out of the parameters' .grad."
 
-    def __init__(self, root: Any, scaling: Scaling) -> None:
+    def __init__(self, root: Any, scaling: Scaling, optimizers: Sequence[Any] = ()) -> None:
         self.root = root
         self.scaling = scaling
         self._activations = Activations(root)
         self.deepspeed = Lookup(root)
         self.investigator: TorchInvestigator = TorchInvestigator({"": root}, self.deepspeed.find)
+        self.vitals: TorchVitals = TorchVitals({"": root}, scaling, self.deepspeed, optimizers)
         if self.autograd is not None:
             self.autograd = DeepSpeedAutograd(self.deepspeed)
 

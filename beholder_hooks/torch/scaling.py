@@ -24,6 +24,11 @@ class Scaling:
         self.collapsed = scale < 1
         return 1.0 if not scale or self._is_unscaled(parameter()) else scale
 
+    def scale_of(self, parameter: Any) -> tuple[Any, bool]:
+        """The scale, still on its device, and whether this parameter's gradient carries it."""
+        scale = None if self.scaler is None else self.scaler._scale
+        return scale, scale is not None and not self._is_unscaled(parameter)
+
     def release(self) -> None:
         self.scaler = self.optimizer = None
 

@@ -12,6 +12,7 @@ from beholder_hooks.core.training.engine import Engine
 from beholder_hooks.core.training.engine_holder import EngineHolder
 from beholder_hooks.torch import trainer_logdir
 from beholder_hooks.torch.autograd import AUTOGRAD
+from beholder_hooks.torch.interception import Interception
 from beholder_hooks.torch.model import TorchModel
 from beholder_hooks.torch.scaling import Scaling
 from beholder_hooks.torch.trainer_loss import StepLoss, calling_trainer
@@ -40,7 +41,7 @@ class BeholderTrainerCallback(TrainerCallback):
         self, args: Any, state: Any, control: Any, model: Any = None, optimizer: Any = None, **_: Any
     ) -> None:
         with self._holder.guard("start"):
-            adapter = _TrainerModel(model, Scaling(getattr(optimizer, "scaler", None)))
+            adapter = _TrainerModel(model, Scaling(getattr(optimizer, "scaler", None)), optimizer)
             logdir, problems = (self._logdir, []) if self._logdir else trainer_logdir.default_folder(args)
             adapter.engine = self._holder.start(logdir, adapter, args.process_index)
             for problem in problems:
@@ -89,8 +90,9 @@ class _TrainerModel(TorchModel):
 
     engine: Engine
 
-    def __init__(self, root: Any, scaling: Scaling) -> None:
-        super().__init__(root, scaling)
+    def __init__(self, root: Any, scaling: Scaling, optimizer: Any) -> None:
+        super().__init__(root, scaling, [] if optimizer is None else [getattr(optimizer, "optimizer", optimizer)])
+        self._clipping: Interception | None = None
         self.loss: StepLoss | None = None
         self._step: int | None = None  # whose gradients are awaited
         self._hooked: Any = None
@@ -98,7 +100,8 @@ class _TrainerModel(TorchModel):
 
     def follow(self, trainer: Any) -> None:
         self.loss = StepLoss(trainer, self.engine.guard)
-        self.deepspeed.use(trainer.model_wrapped)
+        if self.deepspeed.use(trainer.model_wrapped) is None:
+            self._clipping = Interception(trainer.accelerator, "clip_grad_norm_", after=self._on_norm)
 
     def expect(self, step: int) -> None:
         self._step = step
@@ -120,7 +123,13 @@ class _TrainerModel(TorchModel):
         super().release()
         if self.loss is not None:
             self.loss.release()
+        if self._clipping is not None:
+            self._clipping.remove()
         self._unhook()
+
+    def _on_norm(self, norm: Any) -> None:
+        with self.engine.guard("follow the Trainer"):
+            self.vitals.note_norm(norm)
 
     def _on_gradient(self) -> None:
         with self.engine.guard("follow the Trainer"):

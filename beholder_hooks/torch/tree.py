@@ -51,3 +51,7 @@ def is_flat_shard(parameter: Any) -> bool:
 
 def joined(name: str, key: str) -> str:
     return f"{name}.{key}" if name else key
+
+
+def is_compiled(module: Any) -> bool:
+    return hasattr(module, "_orig_mod") or getattr(module, "_compiled_call_impl", None) is not None

@@ -90,8 +90,8 @@ HEALTHY = {
     "convolutions": {"build": convolutions, "lr": 5e-3},
     "a transformer under SGD": {"build": transformer, "optimizer": "SGD", "lr": 0.01},
     "a zero head under warm-up": {"build": zero_head, "meddle": lambda step, _, o: set_lr(1e-6 * step)(_, o)},
-    "a tiny learning rate": {"build": lambda: stack(2, nn.GELU, norm=nn.LayerNorm), "lr": 1e-6},
-    "a schedule that ends at zero": {"build": convolutions, "meddle": at(20, set_lr(0.0))},
+    "a small learning rate": {"build": lambda: stack(2, nn.GELU, norm=nn.LayerNorm), "lr": 2e-5},
+    "a schedule that ends at zero": {"build": convolutions, "meddle": at(170, set_lr(0.0))},
 }  # fmt: skip
 
 
@@ -107,7 +107,7 @@ SICK = {
     "sigmoids on raw pixels": ("saturated_units", "activations/1.2", 0, {"build": lambda: stack(2, nn.Sigmoid), "gain": 255}),
     "saturated behind a function": ("saturated_units", "activations/first", 0, {"build": lambda: Functional(torch.tanh), "gain": 255}),
     "a detach in the middle": ("not_learning", "weights/first.weight", None, {"build": lambda: Functional(torch.Tensor.detach)}),
-    "a rate of zero": ("not_learning", "weights/0.weight", None, {"build": convolutions, "lr": 0.0}),
+    "a rate of zero": ("rate_too_low", "weights/0.weight", None, {"build": convolutions, "lr": 0.0}),
 }  # fmt: skip
 
 

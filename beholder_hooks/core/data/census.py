@@ -9,7 +9,7 @@ import numpy as np
 from beholder_hooks.core.data.health import Health
 from beholder_hooks.core.data.incident import Incident
 from beholder_hooks.core.data.layout import Shape
-from beholder_hooks.core.data.signs import Sign
+from beholder_hooks.core.data.signs import Sign, Watched
 from beholder_hooks.core.data.sources import ACTIVATIONS, source_of
 
 _S = TypeVar("_S", bound=Sign)
@@ -69,6 +69,10 @@ class Census:
 
     def signs_of(self, kind: type[_S]) -> list[_S]:
         return [sign for sign in self.signs if isinstance(sign, kind)]
+
+    def watched(self, kind: str) -> bool:
+        """Whether the adapter has looked for the signs of that kind of finding."""
+        return any(kind in sign.kinds for sign in self.signs_of(Watched))
 
     def of(self, source: str) -> Iterator[Measure]:
         return (measure for name, measure in self.measures.items() if source_of(name) == source)

@@ -46,7 +46,6 @@ class Leftovers(Sign):
     first_step: int
     last_step: int
     steps: int
-    norm: float  # of what was left in `tensor`, the last time
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -4,32 +4,46 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 
 from beholder_hooks.core.data.census import Census
+from beholder_hooks.core.data.check import Check
 from beholder_hooks.core.data.finding import Finding
 from beholder_hooks.core.diagnosis.rule import Evidence, Rule, Verdict
-from beholder_hooks.core.diagnosis.rules import EXPLAINS, RULES, Explains
+from beholder_hooks.core.diagnosis.rules import COINCIDES, EXPLAINS, RULES, Explains
 
 _ESTIMATED = " Large tensors were only sampled, so this is an estimate."
 
 
 class Doctor:
-    """One for each take. `rank` is given on ranks other than 0, whose findings name it."""
+    """One for each take. `rank` is given on ranks other than 0, whose findings name it.
+
+    The rules of `ignored` kinds still run, or the effects of what they find would be reported in its place.
+    """
 
     def __init__(
         self,
         rank: int | None = None,
         rules: Mapping[str, Callable[[], Rule]] = RULES,
         explains: Sequence[Explains] = EXPLAINS,
+        ignored: frozenset[str] = frozenset(),
     ) -> None:
         self.look_again = False  # after the last census, a rule wants another at the next step
         self._rank, self._makers, self._explains = rank, rules, explains
         self._rules = {kind: make() for kind, make in rules.items()}
         self._standing: dict[tuple[str, Hashable], Evidence] = {}  # by kind and key, in the order of finding
+        self._ignored = ignored
+        self._obstacles: dict[str, str] = {}  # by kind; empty once it has been checked
         self._present: dict[str, int] = {}  # the kinds that are, each with the update of its latest sign
 
     @property
     def findings(self) -> tuple[Finding, ...]:
         """Those that stand."""
-        return tuple(_worded(kind, evidence) for (kind, _), evidence in self._standing.items())
+        return tuple(
+            _worded(kind, evidence) for (kind, _), evidence in self._standing.items() if kind not in self._ignored
+        )
+
+    def checks(self, otherwise: str = "another finding hid it") -> tuple[Check, ...]:
+        """`otherwise` is the obstacle for a rule that has not been consulted."""
+        obstacles = self._obstacles | dict.fromkeys(self._ignored, "it is in `ignore`")
+        return tuple(Check(kind, obstacles.get(kind, otherwise)) for kind in self._rules)
 
     def is_present(self, kind: str) -> bool:
         return kind in self._present
@@ -43,7 +57,9 @@ class Doctor:
             ]
             if all(link.cases for link in links):  # or else all that it could see would be the aftermath
                 new += self._consult(kind, census, {case for link in links for case in link.cases})
-        return new
+        for key in [key for key, evidence in self._standing.items() if self._coincides(key[0], evidence)]:
+            del self._standing[key]
+        return [finding for finding in new if finding.kind not in self._ignored]
 
     def _consult(self, kind: str, census: Census, explained: set[str]) -> list[Finding]:
         before = {key: evidence for (own, key), evidence in self._standing.items() if own == kind}
@@ -54,14 +70,25 @@ class Doctor:
         for evidence in verdict.evidence:
             if evidence.key in before:
                 self._standing[kind, evidence.key] = evidence
-            elif evidence.case not in explained:
+            elif evidence.case not in explained and not self._coincides(kind, evidence):
                 evidence = replace(evidence, rank=self._rank, preceded_by=self._absorb(kind, census.update))
                 self._standing[kind, evidence.key] = evidence
                 new.append(_worded(kind, evidence))
         self._note(kind, verdict, census.update, bool(new))
         return new
 
+    def _coincides(self, kind: str, effect: Evidence) -> bool:
+        return any(
+            cause.first_step - link.slack <= effect.first_step <= cause.last_step + link.slack
+            for link in COINCIDES
+            if kind in link.effects
+            for (own, _), cause in self._standing.items()
+            if own in link.causes
+        )
+
     def _note(self, kind: str, verdict: Verdict, update: int, found: bool) -> None:
+        if self._obstacles.get(kind) != "":
+            self._obstacles[kind] = "" if verdict.evidence else verdict.obstacle
         self.look_again |= verdict.look_again
         if not verdict.present:
             self._present.pop(kind, None)

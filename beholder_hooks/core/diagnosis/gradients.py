@@ -43,7 +43,7 @@ class Exploding:
         gradients = list(census.of(GRADIENTS))
         norm = hypot(*(measure.health.norm for measure in gradients))
         if not norm or not isfinite(norm) or GRADIENTS in map(source_of, census.unread):
-            return Verdict(present=self._high, look_again=self._high)
+            return Verdict(present=self._high, look_again=self._high, obstacle=wording.NO_GRADIENTS * (not gradients))
         loss = census.loss or 0.0
         self._first_norm, self._first_loss = self._first_norm or norm, self._first_loss or abs(loss)
         # Never below the first: the gradient of a converged model may be tiny, and a return from there is no blow-up.
@@ -90,7 +90,9 @@ class Vanishing:
         # Matrices only: a bias before a normalisation, or an attention key's, has no gradient by design.
         matrices = [m for m in census.of(GRADIENTS) if len(m.shape) > 1 and m.health.norm > 0]
         if standing or not matrices:
-            return Verdict(standing, present=bool(standing))
+            return Verdict(
+                standing, present=bool(standing), obstacle=wording.NO_GRADIENTS * (not any(census.of(GRADIENTS)))
+            )
         norms = [measure.health.norm for measure in matrices]
         top = norms.index(max(norms))
         if not _fades(norms[: top + 1]):

@@ -1,23 +1,53 @@
-"""The table of rules, and the table of which finding explains which."""
+"""The table of rules, and the tables of which finding explains which."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from beholder_hooks.core.data.finding import DEAD, EXPLODING, NON_FINITE, NOT_LEARNING, SATURATED, VANISHING
+from beholder_hooks.core.data.finding import (
+    ATTENTION_COLLAPSE,
+    DEAD,
+    DOUBLE_ACTIVATION,
+    EVAL_MODE,
+    EXPERT_COLLAPSE,
+    EXPLODING,
+    LOSS_SPIKE,
+    NON_FINITE,
+    NOT_CLEARED,
+    NOT_LEARNING,
+    RATE_TOO_HIGH,
+    RATE_TOO_LOW,
+    SATURATED,
+    UNREGISTERED,
+    UNSCALED_INPUT,
+    VANISHING,
+)
 from beholder_hooks.core.diagnosis.gradients import Exploding, Vanishing
-from beholder_hooks.core.diagnosis.learning import FAINT, UNKNOWN, NotLearning
+from beholder_hooks.core.diagnosis.high_rate import RateTooHigh
+from beholder_hooks.core.diagnosis.inputs import UnscaledInput
+from beholder_hooks.core.diagnosis.learning import ABSENT, FAINT, IGNORED, ROUNDED, UNKNOWN, NotLearning
+from beholder_hooks.core.diagnosis.low_rate import RateTooLow
 from beholder_hooks.core.diagnosis.non_finite import NonFinite
 from beholder_hooks.core.diagnosis.rule import Rule
+from beholder_hooks.core.diagnosis.script import DoubleActivation, InEvalMode, NotCleared, UnregisteredLayers
+from beholder_hooks.core.diagnosis.spikes import LossSpikes
 from beholder_hooks.core.diagnosis.units import Dead, Saturated
 
 # By the kind of finding that each makes. A cause comes before its effects.
 RULES: Mapping[str, Callable[[], Rule]] = {
     NON_FINITE: NonFinite,
+    NOT_CLEARED: NotCleared,
+    DOUBLE_ACTIVATION: DoubleActivation,
+    EVAL_MODE: InEvalMode,
+    UNREGISTERED: UnregisteredLayers,
     EXPLODING: Exploding,
-    DEAD: Dead,
     SATURATED: Saturated,
+    UNSCALED_INPUT: UnscaledInput,
+    RATE_TOO_HIGH: RateTooHigh,
+    DEAD: Dead,
     VANISHING: Vanishing,
+    RATE_TOO_LOW: RateTooLow,
     NOT_LEARNING: NotLearning,
+    LOSS_SPIKE: LossSpikes,
 }
 
 
@@ -31,9 +61,41 @@ class Explains:
     absorbs_within: int = 0  # updates: an effect that began this recently is withdrawn, and told with the cause
 
 
+@dataclass(frozen=True)
+class Coincides:
+    """An effect that begins within `slack` of a cause's steps is the same event, whichever is found first."""
+
+    causes: tuple[str, ...]
+    effects: tuple[str, ...]
+    slack: int
+
+
+_COLLAPSES = (ATTENTION_COLLAPSE, EXPERT_COLLAPSE)
+_STARVATION = (DEAD, SATURATED, VANISHING)
+
 EXPLAINS = (
     Explains((NON_FINITE,), (EXPLODING,), absorbs_within=300),
-    Explains((NON_FINITE, EXPLODING), (DEAD, SATURATED, VANISHING, NOT_LEARNING)),
+    Explains((NON_FINITE, EXPLODING), (RATE_TOO_HIGH, LOSS_SPIKE), absorbs_within=300),
+    Explains((NON_FINITE, EXPLODING), (SATURATED,)),
+    Explains(
+        (NON_FINITE, EXPLODING, RATE_TOO_HIGH), (DEAD, VANISHING, *_COLLAPSES, RATE_TOO_LOW, NOT_LEARNING, LOSS_SPIKE)
+    ),
+    Explains((NON_FINITE, SATURATED), (UNSCALED_INPUT,)),
+    Explains((NOT_CLEARED,), (EXPLODING, RATE_TOO_HIGH, *_STARVATION, *_COLLAPSES, LOSS_SPIKE)),
+    Explains((DOUBLE_ACTIVATION,), (*_STARVATION, RATE_TOO_LOW)),
+    Explains((UNSCALED_INPUT,), (RATE_TOO_HIGH, DEAD, VANISHING, *_COLLAPSES, RATE_TOO_LOW, LOSS_SPIKE)),
     Explains((DEAD, SATURATED), (VANISHING,)),
-    Explains((DEAD, SATURATED, VANISHING), (NOT_LEARNING,), cases=(FAINT, UNKNOWN)),
+    Explains(_STARVATION, (RATE_TOO_LOW,)),
+    Explains((RATE_TOO_LOW,), (NOT_LEARNING,), cases=(FAINT, IGNORED, ROUNDED, UNKNOWN)),
+    Explains((*_STARVATION, ATTENTION_COLLAPSE, DOUBLE_ACTIVATION), (NOT_LEARNING,), cases=(FAINT, UNKNOWN)),
+    Explains((EXPERT_COLLAPSE,), (NOT_LEARNING,), cases=(ABSENT, FAINT, UNKNOWN)),
+    Explains((ATTENTION_COLLAPSE,), (LOSS_SPIKE,)),
+)
+
+COINCIDES = (
+    Coincides(
+        (NON_FINITE, EXPLODING, EVAL_MODE, UNSCALED_INPUT, DEAD, SATURATED, *_COLLAPSES), (LOSS_SPIKE,), slack=20
+    ),
+    Coincides((RATE_TOO_HIGH,), (*_STARVATION, *_COLLAPSES, NOT_LEARNING, LOSS_SPIKE), slack=200),
+    Coincides((EXPERT_COLLAPSE,), (NOT_LEARNING,), slack=200),
 )

@@ -6,8 +6,10 @@ from math import sqrt
 import numpy as np
 
 from beholder_hooks.core.data.census import Census, Measure, layer_of, parent_of
+from beholder_hooks.core.data.signs import Input
 from beholder_hooks.core.data.sources import ACTIVATIONS, GRADIENTS, WEIGHTS
 from beholder_hooks.core.diagnosis import wording
+from beholder_hooks.core.diagnosis.inputs import LARGE_INPUT
 from beholder_hooks.core.diagnosis.rule import Evidence, Verdict
 
 DEAD, FEWEST_UNITS, FEWEST_CHANCES = 0.8, 8, 128
@@ -36,13 +38,16 @@ class SaturatedUnits(Evidence):
 
     share: float
     batches: int
+    input_rms: float = 0.0  # of the model's input, if that is known
 
     def message(self) -> str:
+        advice = "Scale the input, or shrink or normalise the layer before it."
+        if self.input_rms >= LARGE_INPUT:
+            advice = f"The model's input has a root mean square of {self.input_rms:.3g}: standardise it."
         return (
             f"{layer_of(self.tensor)} is saturated: {self.share:.0%} of its values lie on the flat ends of "
             f"{self.case}, where almost no gradient passes, in {self.batches} batches checked "
-            f"{wording.steps(self.first_step, self.last_step)}. Scale the input, or shrink or normalise the layer "
-            "before it."
+            f"{wording.steps(self.first_step, self.last_step)}. {advice}"
         )
 
 
@@ -61,7 +66,8 @@ class _UnitRule:
 
     def observe(self, census: Census, standing: tuple[Evidence, ...]) -> Verdict:
         evidence = standing or self._examine(census)
-        return Verdict(evidence, present=bool(self._suspects), look_again=bool(self._suspects) and not evidence)
+        suspects, obstacle = bool(self._suspects), wording.NO_ACTIVATIONS * (not any(census.of(ACTIVATIONS)))
+        return Verdict(evidence, present=suspects, look_again=suspects and not evidence, obstacle=obstacle)
 
     def _examine(self, census: Census) -> tuple[Evidence, ...]:
         outputs = list(census.of(ACTIVATIONS))
@@ -76,13 +82,13 @@ class _UnitRule:
                 self._suspects[output.name] = suspect
         for name, suspect in self._suspects.items():  # the earliest layer: it starves the later ones
             if suspect.censuses >= CENSUSES and suspect.chances >= FEWEST_CHANCES:
-                return (self._evidence(census.measures[name], suspect, census.step),)
+                return (self._evidence(census.measures[name], suspect, census),)
         return ()
 
     def _is_ill(self, output: Measure, suspect: _Suspect, census: Census) -> bool:
         raise NotImplementedError
 
-    def _evidence(self, output: Measure, suspect: _Suspect, step: int) -> Evidence:
+    def _evidence(self, output: Measure, suspect: _Suspect, census: Census) -> Evidence:
         raise NotImplementedError
 
 
@@ -97,11 +103,11 @@ class Dead(_UnitRule):
         # Deep in a fresh network half the units are off by chance, and in a narrow layer that half varies a lot.
         return silent.size >= FEWEST_UNITS and silent.mean() >= min(max(DEAD, 0.5 + 2 / sqrt(silent.size)), 1)
 
-    def _evidence(self, output: Measure, suspect: _Suspect, step: int) -> Evidence:
+    def _evidence(self, output: Measure, suspect: _Suspect, census: Census) -> Evidence:
         assert suspect.silent is not None
         share = float(suspect.silent.mean())
         return DeadUnits(
-            tensor=output.name, first_step=suspect.since, last_step=step, share=share, batches=suspect.censuses
+            tensor=output.name, first_step=suspect.since, last_step=census.step, share=share, batches=suspect.censuses
         )
 
 
@@ -118,14 +124,15 @@ class Saturated(_UnitRule):
         suspect.chances += output.sample.size
         return True
 
-    def _evidence(self, output: Measure, suspect: _Suspect, step: int) -> Evidence:
+    def _evidence(self, output: Measure, suspect: _Suspect, census: Census) -> Evidence:
         return SaturatedUnits(
             tensor=output.name,
             first_step=suspect.since,
-            last_step=step,
+            last_step=census.step,
             case=output.role.split()[-1],
             share=_flat_share(output),
             batches=suspect.censuses,
+            input_rms=max((sign.rms for sign in census.signs_of(Input)), default=0.0),
         )
 
 

@@ -7,11 +7,11 @@ from functools import partial
 from pkgutil import resolve_name
 from typing import Any, Protocol
 
-from beholder_hooks.core.measure.vitals import Batch, Vitals
 from beholder_hooks.core.data.incident import Incident
 from beholder_hooks.core.data.signs import Sign
 from beholder_hooks.core.measure.frameworks import SESSION, frameworks_of
 from beholder_hooks.core.measure.tensors import Tensor
+from beholder_hooks.core.measure.vitals import Batch, Vitals
 
 
 class Tap(Protocol):

@@ -50,8 +50,11 @@ class Vitals:
         """A gradient that a backward pass reaches last."""
         return None
 
+    def passed(self, step: int) -> None:
+        """A backward pass of that step is ending, or has ended."""
+
     def measure(self, seconds: float) -> None:
-        """The gradients are complete and not yet clipped. Large ones are sampled if reading them takes over `seconds`."""
+        """The gradients are complete and not yet clipped. They are sampled if reading all takes over `seconds`."""
 
     def end_step(self, step: int) -> tuple[Figure | None, Figure | None, Norms | None]:
         """The step's learning rate and loss scale, and its norms if they were measured."""

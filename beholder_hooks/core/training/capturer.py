@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
 from math import inf
 from typing import Any
 
@@ -78,7 +77,9 @@ class Capturer:
             if self.current is None and not any(map(plan.wants, SOURCES)):
                 return []
             capture = self._follow(take, plan, step)
-            if plan.census and (take.canaries.pending or take.tracer.is_waiting):  # a census waits for the device anyway
+            if plan.census and (
+                take.canaries.pending or take.tracer.is_waiting
+            ):  # a census waits for the device anyway
                 capture.stopwatch.wait(take.catch_up)
                 self._follow(take, self._decide(take, Moment.AFTER, step, self._now()), step)
             if take.alarm and any(trip.source in (LOSS, GRADIENTS) for trip in take.canaries.trips):

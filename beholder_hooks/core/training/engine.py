@@ -11,17 +11,16 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from beholder_hooks.core.measure import losses
-from beholder_hooks.core.measure.vitals import Figure
-from beholder_hooks.core.training.norm_meter import NormMeter
 from beholder_hooks.core.data.finding import NON_FINITE, Finding
 from beholder_hooks.core.data.options import Options
 from beholder_hooks.core.data.problem import Problem
 from beholder_hooks.core.data.sources import ARRAYS, GRADIENTS, LOSS, WEIGHTS
 from beholder_hooks.core.files.folder import STORE, Folder
+from beholder_hooks.core.measure import losses
 from beholder_hooks.core.measure.adapters import ModelAdapter
 from beholder_hooks.core.measure.backends import Pending
 from beholder_hooks.core.measure.tensors import Tensor
+from beholder_hooks.core.measure.vitals import Figure
 from beholder_hooks.core.training import clock as clocks
 from beholder_hooks.core.training import ranks
 from beholder_hooks.core.training.backward import BackwardPasses
@@ -33,6 +32,7 @@ from beholder_hooks.core.training.catalog import NOTHING, Catalog, Given
 from beholder_hooks.core.training.device_wait import DeviceWait
 from beholder_hooks.core.training.guard import Guard, log
 from beholder_hooks.core.training.messages import Close, Done, Reply
+from beholder_hooks.core.training.norm_meter import NormMeter
 from beholder_hooks.core.training.rank_reporter import RankReporter
 from beholder_hooks.core.training.schedule import UNRATIONED_UPDATES, Schedule
 from beholder_hooks.core.training.sink import Sink
@@ -91,7 +91,9 @@ class Engine:
             with self.guard("keep the inputs"):
                 self._investigator.start(self._device_wait.model_called)
         self._vitals, self._losses = adapter.vitals, list[Figure]()  # those of the step's earlier batches
-        self._meter = NormMeter(self._vitals, options.overhead, self._now, self.guard) if self._vitals and self._checks else None
+        self._meter = (
+            NormMeter(self._vitals, options.overhead, self._now, self.guard) if self._vitals and self._checks else None
+        )
         with self.guard("follow the optimizer"):
             if self._vitals:
                 self._vitals.start(self._checks)
@@ -129,7 +131,7 @@ class Engine:
         step, canaries = step + self._steps.offset, self._take.canaries
         if (canary := canaries.tensor(GRADIENTS)) and not self._take.scaled and belongs(canary):
             self._check_gradients(step)
-        if self._meter and not note and self._meter.wants(canaries.gradient_size(step)):
+        if self._meter and self._meter.wants(step, canaries.gradient_size(step)) and not note:
             self._meter.measure()
         if self._capturer.current is not None or canaries.trips:
             self._capturer.during(self._take, step, belongs, note, extra_seconds)
@@ -258,7 +260,7 @@ class Engine:
                 figure = losses.summed(batches, len(batches))
             if self._vitals:
                 rate, scale, norms = self._vitals.end_step(step)
-            estimate = self._meter and self._meter.end_step(norms, seconds)
+            estimate = self._meter.end_step(norms, seconds) if self._meter else None
             rate = rate if given_rate is None else losses.figure_of(given_rate)
             take.tracer.add(step, figure, rate, norms or estimate, scale, seconds, parts)
             if take.tracer.began is not None:
@@ -325,12 +327,12 @@ class Engine:
 
     def _on_canary(self) -> None:
         """In a backward pass that has reached the gradient canary."""
-        canaries, backward = self._take.canaries, self._backward
+        canaries, backward, step = self._take.canaries, self._backward, self._steps.next
         if backward and not self._take.scaled:
-            trips, step = len(canaries.trips), self._steps.next
+            trips = len(canaries.trips)
             self._check_gradients(step)
             if len(canaries.trips) > trips and self._take.alarm:
                 backward.stop()  # later passes would only spread it
                 backward.at_end_of_pass(partial(self._capturer.during, self._take, step))
-        if backward and (meter := self._meter) and meter.wants(canaries.gradient_size(self._steps.next)):
+        if backward and (meter := self._meter) and meter.wants(step, canaries.gradient_size(step)):
             backward.when_complete(meter.measure)

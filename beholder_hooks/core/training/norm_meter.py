@@ -29,8 +29,12 @@ class NormMeter:
         self._peak = self._factor = self._step_seconds = 0.0
         self._factors: deque[float] = deque(maxlen=_FACTORS)
 
-    def wants(self, size: float | None) -> bool:
-        """Whether to measure the pass in which the canaries had this size."""
+    def wants(self, step: int, size: float | None) -> bool:
+        """At the end of each backward pass, with the size of its canaries: whether to `measure` it."""
+        try:
+            self._vitals.passed(step)
+        except Exception as error:
+            self._guard.fail("follow the", "backward pass", error)
         self._size, peak = size, self._peak
         if not size or not self._factor:
             return True

@@ -6,23 +6,20 @@ from functools import partial
 
 import numpy as np
 
-from beholder_hooks.core.data.options import Options
-from beholder_hooks.core.data.signs import Sign
-from beholder_hooks.core.store.setup_files import Setup
-from beholder_hooks.core.training import setup
-from beholder_hooks.core.training.spike_batches import SpikeBatches
-from beholder_hooks.core.training.tracer import Tracer
-from beholder_hooks.core.training.updates import Updates
 from beholder_hooks.core.data import readings
 from beholder_hooks.core.data.census import Census
 from beholder_hooks.core.data.finding import LOSS_SPIKE, NON_FINITE, Finding, evidence_step
+from beholder_hooks.core.data.options import Options
 from beholder_hooks.core.data.readings import UPDATE_RATIO
 from beholder_hooks.core.data.section import Section
+from beholder_hooks.core.data.signs import Sign
 from beholder_hooks.core.data.sources import GRADIENTS, SOURCES, WEIGHTS, source_of
 from beholder_hooks.core.data.table import Table
 from beholder_hooks.core.diagnosis.doctor import Doctor
 from beholder_hooks.core.store import batch_files
 from beholder_hooks.core.store.health_files import Chunk
+from beholder_hooks.core.store.setup_files import Setup
+from beholder_hooks.core.training import setup
 from beholder_hooks.core.training.canaries import Canaries
 from beholder_hooks.core.training.capture import Capture
 from beholder_hooks.core.training.catalog import Catalog
@@ -44,8 +41,15 @@ from beholder_hooks.core.training.plan import Depth
 from beholder_hooks.core.training.ranks import Rank
 from beholder_hooks.core.training.schedule import Schedule
 from beholder_hooks.core.training.sink import Sink
+from beholder_hooks.core.training.spike_batches import SpikeBatches
+from beholder_hooks.core.training.tracer import Tracer
+from beholder_hooks.core.training.updates import Updates
 
-_MOST_ALARMS, _MOST_LOOKS, _MOST_SPIKES = 16, 16, 4  # censuses ahead of the budget; a run that is always ill must not crawl
+_MOST_ALARMS, _MOST_LOOKS, _MOST_SPIKES = (
+    16,
+    16,
+    4,
+)  # censuses ahead of the budget; a run that is always ill must not crawl
 _UPDATES_FOR_AN_ALARM = 500  # earn one more of each
 
 
@@ -114,7 +118,9 @@ class TakeState:
             self._spikes -= self.spiked
 
     def wants_another_look(self) -> bool:
-        wanted = (self._doctor.look_again or self.canaries.surged or self.tracer.news) and self._looks + self._earned > 0
+        wanted = (
+            self._doctor.look_again or self.canaries.surged or self.tracer.news
+        ) and self._looks + self._earned > 0
         self._doctor.look_again = self.canaries.surged = self.tracer.news = self.spiked = False
         self._looks -= wanted
         return wanted

@@ -59,8 +59,8 @@ class Tracer:
         seconds: float | None,
         parts: Mapping[str, Figure] | None,
     ) -> None:
-        is_plain = scale is None and parts is None and not self._waiting and (loss is None or type(loss) is float)
-        if is_plain and (rate is None or type(rate) is float) and is_done(norm):
+        is_plain = scale is None and parts is None and not self._waiting and is_done(norm)
+        if is_plain and (loss is None or type(loss) is float) and (rate is None or type(rate) is float):
             self._emit(step, loss, rate, norm, None, seconds, None)
         else:
             self._waiting.append(Figures(step, loss, rate, norm, scale, seconds, parts))
@@ -73,7 +73,7 @@ class Tracer:
             numbers = [_arrived(each, timeout if wait else None) for each in (loss, rate, scale, norm)]
             if not is_ready and not row.done():
                 timeout = 0.0
-            named = parts and {name: nan if (n := _arrived(each, None)) is None else n for name, each in parts.items()}
+            named = {name: nan if (n := _arrived(each, None)) is None else n for name, each in (parts or {}).items()}
             self._emit(step, numbers[0], numbers[1], None if numbers[3] is None else norm, numbers[2], seconds, named)
 
     def _emit(

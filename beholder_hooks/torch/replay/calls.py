@@ -47,6 +47,10 @@ class Call:
     def size(self) -> int:
         return sum(tensor.nbytes for tensor, _ in self.versions) + 2 * sum(each.nbytes for each in self.outputs)
 
+    def inputs_only(self) -> "Call":
+        self.returned, self.outputs, self.loss, self.random = {}, (), None, None
+        return self
+
     def keep(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor):
             if value.requires_grad:

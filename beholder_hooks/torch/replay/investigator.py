@@ -11,9 +11,10 @@ import torch
 from beholder_hooks.core.data.incident import NAN, Incident, Link, Stage
 from beholder_hooks.core.data.sources import LOSS
 from beholder_hooks.core.measure.adapters import Investigator, Tap
+from beholder_hooks.core.measure.vitals import Batch
 from beholder_hooks.torch import deepspeed_engine
 from beholder_hooks.torch.backend import BACKEND
-from beholder_hooks.torch.replay import loss_graph, values
+from beholder_hooks.torch.replay import batches, loss_graph, values
 from beholder_hooks.torch.replay.calls import Call
 from beholder_hooks.torch.replay.recorder import CallRecorder
 from beholder_hooks.torch.replay.rerun import Rerun, about_input, batch_size_of, inputs_of, named_tensors
@@ -45,6 +46,11 @@ class TorchInvestigator:
 
     def examine_data(self) -> None:
         return None  # in torch a NaN in the data reaches the loss
+
+    def batch(self, age: int, most_bytes: int) -> Batch | None:
+        steps = [self.recorder.calls, *self.recorder.earlier] if self.recorder else []
+        with torch.no_grad():
+            return batches.batch_of(steps[age], most_bytes) if age < len(steps) else None
 
     def forget(self, thorough: bool) -> None:
         if self.recorder:
@@ -83,9 +89,11 @@ class TorchInvestigator:
             and len(self._roots) > 1
         )
         if bad_weights and (several or not weights_intact):
-            raise ObstacleError(
-                "the optimizer had spoilt the weights before the step could be run again. The inputs were finite. "
-                'Run again with health="every_step"'
+            are_known = not any(call.inputs_changed or call.computed for call in calls if not call.is_loss)
+            raise ObstacleError(  # which is not told if an input turns out to be bad
+                "the optimizer had spoilt the weights before the step could be run again. "
+                + "The inputs were finite. " * are_known
+                + 'Run again with health="every_step"'
             )
         names = {id(at.module): prefix + at.name for prefix, root in self._roots.items() for at in places(root)}
         outputs, deadline = {prefix: f"{prefix}output" for prefix in self._roots}, time.monotonic() + _SECONDS
@@ -143,19 +151,9 @@ def _bad_data(calls: list[Call], stage: Stage | None = None) -> Incident | None:
 
 
 def _with_batch(incident: Incident, calls: list[Call], call: Call) -> Incident:
-    """The data that went into this call, or into the latest one before it that was given any."""
-    size = batch_size_of(call)
-    tensors: dict[str, Any] = {}
-    for earlier in reversed(calls[: calls.index(call) + 1]):
-        data = {name: each for name, each in inputs_of(earlier).items() if id(each) not in earlier.computed}
-        tensors = data | tensors
-        if data and not earlier.is_loss:
-            break
-    given = {each.data_ptr() for each in tensors.values()}
-    tensors |= {name: each for name, each in named_tensors({"batch": call.batch}) if each.data_ptr() not in given}
     rows = list(incident.examples)
-    batch = {name: BACKEND.copy(each[rows], ()) for name, each in tensors.items() if rows and each.shape[:1] == (size,)}
-    return replace(incident, batch=batch)
+    data = batches.data_of(calls, call) if rows else {}
+    return replace(incident, batch={name: BACKEND.copy(each[rows], ()) for name, each in data.items()})
 
 
 def _is_bad(loss: Any) -> bool:

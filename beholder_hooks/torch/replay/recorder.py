@@ -5,6 +5,7 @@ outputs, and the gradient that returns to them, costs as much again; where steps
 """
 
 import sys
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -25,7 +26,7 @@ from beholder_hooks.torch.tracing import is_tracing, is_tracing_on_host
 from beholder_hooks.torch.tree import places, unwrapped
 
 _MOST_CALLS, _MOST_BYTES = 64, 64_000_000
-_STEPS_BETWEEN_SURVEYS = 256
+_STEPS_BETWEEN_SURVEYS, _EARLIER_STEPS = 256, 3
 _KEY = "beholder"  # in a module's table of hooks, for the length of one call
 _MODULE_CALL = 4  # frames up from `_before`: our hook, and torch's `inner`, `_call_impl` and `_wrapped_call_impl`
 
@@ -33,10 +34,11 @@ _MODULE_CALL = 4  # frames up from `_before`: our hook, and torch's `inner`, `_c
 class CallRecorder:
     def __init__(self, roots: list[Any], on_call: Callable[[], None]) -> None:
         self.calls: list[Call] = []
+        self.earlier: deque[list[Call]] = deque(maxlen=_EARLIER_STEPS)  # on a device, whose losses arrive late
         self.batch: Any = None
         self._roots, self._on_call = roots, on_call
         self._watched: set[int] = set()
-        self._device, self._device_type = torch.device("cpu"), "cpu"
+        self._device, self._device_type, self._on_device = torch.device("cpu"), "cpu", False
         self._users: set[CodeType] = set()  # functions that call the model and are the user's own
         self._draws = False  # the model has been seen to use random numbers
         self._surveying = True  # in this step, we find out whether it does
@@ -63,6 +65,8 @@ class CallRecorder:
 
     def forget(self, thorough: bool) -> None:
         self._one_call &= self._count <= 1
+        if self._on_device:
+            self.earlier.appendleft([call.inputs_only() for call in self.calls[-2:] if call.size < _MOST_BYTES])
         self.calls, self.batch, self._count = [], None, 0
         self._steps = steps = self._steps + 1
         self._surveying = not steps & (steps - 1) or not steps % _STEPS_BETWEEN_SURVEYS
@@ -80,14 +84,15 @@ class CallRecorder:
     def stop(self) -> None:
         self._may_return = False
         self.forget(thorough=False)
+        self.earlier.clear()
         self._observer.leave()
 
     def _survey(self) -> None:
         modules = (place.module for root in self._roots for place in places(root))
         self._watched = {id(each) for each in modules if not isinstance(each, torch.jit.ScriptModule)}
         with suppress(StopIteration):
-            self._device = next(each for root in self._roots for each in root.parameters()).device
-            self._device_type = self._device.type
+            first = next(each for root in self._roots for each in root.parameters())
+            self._device, self._device_type, self._on_device = first.device, first.device.type, not first.is_cpu
         on_host = self._device_type == "cpu" and not torch.cuda.is_initialized()
         self._observer.is_inert = is_tracing_on_host if on_host else is_tracing
 

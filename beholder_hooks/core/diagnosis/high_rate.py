@@ -1,0 +1,124 @@
+"""A loss that climbs back or never falls, while single steps rewrite a good part of the weights.
+
+Either alone is no fault: a GAN's loss climbs, and a small network may learn well in large steps.
+"""
+
+from collections import deque
+from dataclasses import dataclass, replace
+from math import inf
+from statistics import median, median_low
+
+from beholder_hooks.core.data.census import Census
+from beholder_hooks.core.data.course import Course, Level
+from beholder_hooks.core.data.signs import Update
+from beholder_hooks.core.data.sources import WEIGHTS
+from beholder_hooks.core.diagnosis import wording
+from beholder_hooks.core.diagnosis.rule import Evidence, Verdict
+
+# One step's change in the typical matrix, over the size that the matrix had at first. Healthy runs are near 0.003.
+LARGE, LARGE_WITH_A_CLUE, HUGE = 0.1, 0.025, 1.0
+SMALLEST_SCALE = 0.01  # a matrix that starts at or near zero is measured against this
+_FEWEST_LOSSES = 96
+_CLIMB = 0.35  # of the way from the best loss back to the first
+CLIMBED, NEVER_FELL = "climbed", "never fell"
+
+
+@dataclass(frozen=True)
+class _Size:
+    step: int
+    rate: float | None
+    size: float
+    tensor: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class HighRate(Evidence):
+    start: float
+    best: Level
+    loss: float
+    rate: float | None
+    size: float
+
+    @property
+    def key(self) -> str:
+        return "rate"
+
+    def message(self) -> str:
+        best, rate = self.best, "" if self.rate is None else f" of {self.rate:.3g}"
+        course = (
+            f"The loss fell from {self.start:.3g} to {best.loss:.3g} by step {best.step:,}, and has climbed back to"
+            if self.case == CLIMBED
+            else f"The loss began at {self.start:.3g}, has never fallen, and is at"
+        )
+        advice = "Try a tenth of it, with a warm-up."
+        if self.case == CLIMBED and best.rate and self.rate and self.rate > 2 * best.rate:
+            advice = (
+                f"The schedule raised it from {best.rate:.3g}, where the loss was lowest: keep its peak below that."
+            )
+        return (
+            f"The learning rate{rate} is too high. {course} {self.loss:.3g} at step {self.last_step:,}. A single step "
+            f"changes {wording.tensor(self.tensor)}, a typical matrix, by {self.size:.0%} of its first size, where "
+            f"under 1% is usual. {advice}"
+        )
+
+
+class RateTooHigh:
+    def __init__(self) -> None:
+        self._scales: dict[str, float] = {}
+        self._sizes: deque[_Size] = deque(maxlen=64)
+
+    def observe(self, census: Census, standing: tuple[HighRate, ...]) -> Verdict:
+        self._note(census)
+        course = next(iter(census.signs_of(Course)), None)
+        if course is None or course.now is None or course.best is None or course.losses < _FEWEST_LOSSES:
+            return Verdict(obstacle=wording.too_few_losses(course))
+        if not self._sizes:
+            return Verdict(obstacle="no change of the weights by a single step was measured")
+        now, best, fall = course.now, course.best, course.start - course.best.loss
+        fell = fall > max(0.1 * abs(course.start), course.spread)
+        if standing:  # until the loss is as good as ever
+            is_over = fell and now.loss < best.loss + 0.1 * fall
+            return (
+                Verdict() if is_over else Verdict((replace(standing[0], last_step=census.step, loss=now.loss),), True)
+            )
+        if fell and now.loss < best.loss + max(_CLIMB * fall, course.spread):
+            return Verdict()
+        if (size := self._too_large(course, best if fell else None, now)) is None:
+            return Verdict()
+        found = HighRate(
+            tensor=size.tensor,
+            first_step=best.step if fell else course.first_step,
+            last_step=census.step,
+            case=CLIMBED if fell else NEVER_FELL,
+            start=course.start,
+            best=best,
+            loss=now.loss,
+            rate=course.rate,
+            size=size.size,
+        )
+        return Verdict((found,), present=True)
+
+    def _note(self, census: Census) -> None:
+        for measure in census.of(WEIGHTS):
+            if measure.name not in self._scales and len(measure.shape) > 1 and not measure.health.non_finite:
+                self._scales[measure.name] = max(measure.health.rms, SMALLEST_SCALE)
+        for update in census.signs_of(Update):
+            scales = self._scales
+            if sizes := [
+                (size / scales[name], name) for name, size in update.sizes.items() if size > 0 and name in scales
+            ]:
+                self._sizes.append(_Size(update.step, update.rate, *median_low(sizes)))
+
+    def _too_large(self, course: Course, best: Level | None, now: Level) -> _Size | None:
+        """Of steps at about today's rate. Adam's first are large by nature, and dead units make later ones small."""
+        most = inf if course.rate is None else 3 * course.rate
+        alike = [each for each in self._sizes if (each.rate or 0) <= most]
+        since = course.first_step + 8 if best is None else best.step
+        later = [each for each in alike if each.step > since][-5:]
+        was_raised = bool(best and best.rate and course.rate and course.rate > 3 * best.rate)
+        is_worse_than_ever = now.loss > course.start + max(abs(course.start) / 2, course.spread)
+        bound = LARGE_WITH_A_CLUE if was_raised or is_worse_than_ever else LARGE
+        if later and median(each.size for each in later) >= bound:
+            return sorted(later, key=lambda each: each.size)[len(later) // 2]
+        largest = max(alike if best is None else later, key=lambda each: each.size, default=None)
+        return largest if largest and largest.size >= HUGE else None

@@ -1,0 +1,75 @@
+"""Inputs on a scale that the first layer was not initialised for, which no normalisation takes out again."""
+
+from dataclasses import dataclass
+
+from beholder_hooks.core.data.census import Census, Measure, layer_of
+from beholder_hooks.core.data.finding import UNSCALED_INPUT
+from beholder_hooks.core.data.signs import Input
+from beholder_hooks.core.data.sources import ACTIVATIONS, WEIGHTS
+from beholder_hooks.core.diagnosis import wording
+from beholder_hooks.core.diagnosis.rule import Evidence, Verdict
+
+# Root mean squares. Layers are initialised for inputs of about 1, and then give outputs of about 1 or less.
+LARGE_INPUT, LARGE_OUTPUT, LARGE_LATER = 15.0, 6.0, 2.5
+TINY_INPUT, TINY_VARIATION = 0.01, 0.002  # the largest input, and a later layer's spread between examples
+_CENSUSES = 3
+LARGE, TINY = "large", "tiny"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unscaled(Evidence):
+    sign: Input
+    later: str
+    later_size: float
+
+    def message(self) -> str:
+        if self.case == LARGE:
+            effect = f"the output of {self.later} still has a root mean square of {self.later_size:.3g}"
+        else:
+            effect = f"the output of {self.later} differs between examples by only {self.later_size:.2g}"
+        return (
+            f"The input of {layer_of(self.tensor)} is not scaled: {wording.steps(self.first_step, self.last_step)} its "
+            f"root mean square was {self.sign.rms:.3g} and its largest magnitude {self.sign.largest:.3g}, where the "
+            f"layer was initialised for about 1. It shows further on: {effect}. Standardise each feature"
+            + ("." if self.case == LARGE else ", and check that it is not scaled twice.")
+        )
+
+
+class UnscaledInput:
+    def __init__(self) -> None:
+        self._steps: list[int] = []  # of the censuses in a row that have shown it
+
+    def observe(self, census: Census, standing: tuple[Unscaled, ...]) -> Verdict:
+        if standing:
+            return Verdict(standing, present=True)
+        if not census.watched(UNSCALED_INPUT):
+            return Verdict(present=bool(self._steps), obstacle="the first layer's input was not seen")
+        shown = next(filter(None, (_shown(sign, census) for sign in census.signs_of(Input))), None)
+        self._steps = [*self._steps, census.step] if shown else []
+        if shown is None or len(self._steps) < _CENSUSES:
+            return Verdict(present=bool(shown), look_again=bool(shown))
+        sign, case, later, size = shown
+        found = Unscaled(
+            tensor=sign.tensor,
+            first_step=self._steps[0],
+            last_step=census.step,
+            case=case,
+            sign=sign,
+            later=later.layer,
+            later_size=size,
+        )
+        return Verdict((found,), present=True)
+
+
+def _shown(sign: Input, census: Census) -> tuple[Input, str, Measure, float] | None:
+    weighted = {measure.layer for measure in census.of(WEIGHTS) if len(measure.shape) > 1}
+    outputs = [measure for measure in census.of(ACTIVATIONS) if measure.layer in weighted]
+    names = [measure.name for measure in outputs]
+    if sign.tensor not in names[:-1]:
+        return None
+    first, *later = outputs[names.index(sign.tensor) :]
+    if sign.rms >= LARGE_INPUT and first.health.rms >= LARGE_OUTPUT and later[0].health.rms >= LARGE_LATER:
+        return sign, LARGE, later[0], later[0].health.rms
+    if 0 < sign.largest < TINY_INPUT and sign.variation is not None and sign.variation < TINY_VARIATION:
+        return sign, TINY, later[0], sign.variation
+    return None

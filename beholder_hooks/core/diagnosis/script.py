@@ -1,0 +1,171 @@
+"""Mistakes in the training script that an adapter has seen directly. No threshold on a curve is involved."""
+
+from dataclasses import dataclass
+from math import e, log
+
+from beholder_hooks.core.data.census import Census, layer_of
+from beholder_hooks.core.data.finding import DOUBLE_ACTIVATION, EVAL_MODE, NOT_CLEARED, UNREGISTERED
+from beholder_hooks.core.data.signs import EvalMode, Leftovers, Probabilities, Stray
+from beholder_hooks.core.data.sources import LOSS, WEIGHTS
+from beholder_hooks.core.diagnosis import wording
+from beholder_hooks.core.diagnosis.rule import Evidence, Verdict
+
+_EVAL_CENSUSES, _STRAY_UPDATES = 3, 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class Uncleared(Evidence):
+    sign: Leftovers
+
+    def message(self) -> str:
+        return (
+            f"Gradients are not cleared: in {self.sign.steps} steps {wording.steps(self.first_step, self.last_step)}, "
+            f"{wording.tensor(self.tensor)} still held what {self.sign.optimizer} had just applied when the next "
+            "backward pass added to it. So each step applies the earlier batches again. Call "
+            "`optimizer.zero_grad()` once for each `optimizer.step()`."
+        )
+
+
+class NotCleared:
+    def observe(self, census: Census, standing: tuple[Uncleared, ...]) -> Verdict:
+        found = standing or tuple(
+            Uncleared(tensor=sign.tensor, first_step=sign.first_step, last_step=sign.last_step, sign=sign)
+            for sign in census.signs_of(Leftovers)[:1]
+        )
+        obstacle = "no step of a torch optimizer was seen" * (not census.watched(NOT_CLEARED))
+        return Verdict(found, present=bool(found), obstacle=obstacle)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LeftInEval(Evidence):
+    sign: EvalMode
+    trained_at: int | None  # the last census before, at which it was in training mode
+
+    def message(self) -> str:
+        sign = self.sign
+        effects = [f"{wording.counted(sign.dropouts, 'dropout layer')} dropped nothing"] * bool(sign.dropouts)
+        effects += [f"{wording.counted(sign.norms, 'batch norm layer')} used old statistics"] * bool(sign.norms)
+        advice = "before training: `from_pretrained` and some loaders return it in eval mode"
+        if self.trained_at is not None:
+            advice = f"after each evaluation: at step {self.trained_at:,} it was still in training mode"
+        return (
+            f"The model is being trained in eval mode: {wording.steps(self.first_step, self.last_step)}, "
+            f"{wording.listed(effects)}, first of all {layer_of(self.tensor)}. Call `model.train()` {advice}."
+        )
+
+
+class InEvalMode:
+    def __init__(self) -> None:
+        self._steps: list[int] = []  # of the censuses in a row that have shown it
+        self._trained_at: int | None = None
+
+    def observe(self, census: Census, standing: tuple[LeftInEval, ...]) -> Verdict:
+        if standing or not census.watched(EVAL_MODE):
+            return Verdict(standing, obstacle=wording.NO_TORCH_LAYERS * (not standing))
+        if not (signs := census.signs_of(EvalMode)):
+            self._steps, self._trained_at = [], census.step
+            return Verdict()
+        self._steps.append(census.step)
+        if len(self._steps) < _EVAL_CENSUSES:
+            return Verdict(look_again=True)
+        found = LeftInEval(
+            tensor=signs[0].tensor,
+            first_step=self._steps[0],
+            last_step=census.step,
+            sign=signs[0],
+            trained_at=self._trained_at,
+        )
+        return Verdict((found,))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Doubled(Evidence):
+    sign: Probabilities
+
+    def message(self) -> str:
+        function, classes = self.sign.function, self.sign.classes
+        source = f"The output of a {function}" if self.tensor == LOSS else f"The {function} of {layer_of(self.tensor)}"
+        limit = "Values from 0 to 1 are weak logits"
+        if classes:
+            limit = f"With {classes:,} classes the loss then cannot fall below {log(1 + (classes - 1) / e):.3g}"
+        elif self.sign.loss.startswith("binary"):
+            limit = "Every prediction then lies between 50% and 73%"
+        return (
+            f"Probabilities go into a loss that wants logits. {source} goes straight into a {self.sign.loss} "
+            f"{wording.steps(self.first_step, self.last_step)}. {limit}, and gradients fade. Remove that {function} "
+            "for training."
+        )
+
+
+class DoubleActivation:
+    def observe(self, census: Census, standing: tuple[Doubled, ...]) -> Verdict:
+        found = standing or tuple(
+            Doubled(tensor=sign.tensor, first_step=census.step, last_step=census.step, sign=sign)
+            for sign in census.signs_of(Probabilities)[:1]
+        )
+        obstacle = "how the loss is computed was not seen" * (not census.watched(DOUBLE_ACTIVATION))
+        return Verdict(found, present=bool(found), obstacle=obstacle)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unregistered(Evidence):
+    strays: tuple[Stray, ...]
+    are_new: bool  # at every call
+
+    def message(self) -> str:
+        first, owner = self.strays[0], layer_of(self.tensor)
+        owner = "the model" if owner == "output" else owner
+        what = f"`{first.place}` in {owner}" if first.place else f"a {first.kind} that {owner} calls"
+        if self.are_new:
+            fate, advice = "were made anew", "Make the layer once, in `__init__`."
+        else:
+            holder = "ParameterList" if first.kind == "Parameter" else "ModuleList"
+            fate, advice = "did not change", f"Keep them in an attribute or an `nn.{holder}`, or else freeze them."
+        return (
+            f"Weights get gradients but are not among the model's parameters: {what}"
+            f"{wording.others(len(self.strays) - 1, 'layer')}, with {sum(each.values for each in self.strays):,} "
+            f"values. They {fate} {wording.steps(self.first_step, self.last_step)} while the rest learned, and "
+            f"`state_dict()` does not save them. {advice}"
+        )
+
+
+class UnregisteredLayers:
+    """One that something else trains, like an embedding that is shared with another model, is left alone."""
+
+    def __init__(self) -> None:
+        self._first: dict[tuple[str, str, str], tuple[Stray, int, int, int]] = {}  # with step, update, and a hash
+        self._trained: set[tuple[str, str, str]] = set()
+
+    def observe(self, census: Census, standing: tuple[Unregistered, ...]) -> Verdict:
+        if not census.watched(UNREGISTERED):
+            return Verdict(standing, obstacle="that needs a torch model")
+        strays = {_place(sign): sign for sign in reversed(census.signs_of(Stray))}
+        weights = hash(tuple(m.sample.tobytes() for m in census.of(WEIGHTS) if m.trainable)) if strays else 0
+        idle = []
+        for place, stray in reversed(strays.items()):
+            first, step, update, weights_then = self._first.setdefault(
+                place, (stray, census.step, census.update, weights)
+            )
+            is_new = first.identity != stray.identity
+            if not is_new and first.fingerprint != stray.fingerprint:
+                self._trained.add(place)
+            is_copy = is_new and bool(stray.place)  # a snapshot of the model, kept in a list
+            if census.update - update >= _STRAY_UPDATES and weights != weights_then and not is_copy:
+                idle += [(stray, step, is_new)] * (place not in self._trained)
+        if standing and _place(standing[0].strays[0]) not in self._trained:
+            return Verdict(standing)
+        if not idle:
+            return Verdict()
+        stray, step, is_new = idle[0]
+        found = Unregistered(
+            tensor=stray.tensor,
+            first_step=step,
+            last_step=census.step,
+            strays=tuple(e[0] for e in idle),
+            are_new=is_new,
+        )
+        return Verdict((found,))
+
+
+def _place(stray: Stray) -> tuple[str, str, str]:
+    return stray.tensor, stray.place, stray.kind

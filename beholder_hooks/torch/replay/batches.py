@@ -1,0 +1,62 @@
+"""The data that went into a step, from the calls that were kept of it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from beholder_hooks.core.measure.vitals import Batch
+from beholder_hooks.torch.backend import BACKEND
+from beholder_hooks.torch.replay.calls import Call
+from beholder_hooks.torch.replay.rerun import batch_size_of, inputs_of, named_tensors
+
+_MOST_ROWS, _MOST_CULPRITS = 256, 8
+_DOMINANT = 0.8  # of the squared gradient at the model's output
+
+
+def data_of(calls: Sequence[Call], call: Call) -> dict[str, Any]:
+    """What went into this call, or into the latest one before it that was given any. It has a row for each example."""
+    size = batch_size_of(call)
+    tensors: dict[str, Any] = {}
+    for earlier in reversed(calls[: calls.index(call) + 1]):
+        data = {name: each for name, each in inputs_of(earlier).items() if id(each) not in earlier.computed}
+        tensors = data | tensors
+        if data and not earlier.is_loss:
+            break
+    given = {each.data_ptr() for each in tensors.values()}
+    tensors |= {name: each for name, each in named_tensors({"batch": call.batch}) if each.data_ptr() not in given}
+    return {name: each for name, each in tensors.items() if each.shape[:1] == (size,)}
+
+
+def batch_of(calls: Sequence[Call], most_bytes: int) -> Batch | None:
+    """Of several batches, the one with the largest loss if that is known, or else the last."""
+    trained = [call for call in calls if call.returned] or calls
+    if not trained or not (size := batch_size_of(trained[-1])):
+        return None
+    if not most_bytes:
+        return Batch(size, (), 0, {})
+    call = max(reversed(trained), key=_badness)
+    size, data = batch_size_of(call) or size, {} if call.inputs_changed else data_of(calls, call)
+    while data and not (room := most_bytes // max(sum(each[:1].nbytes for each in data.values()), 1)):
+        del data[max(data, key=lambda name: data[name][:1].nbytes)]
+    if not data:
+        return Batch(size, (), 0, {})
+    culprits = _culprits([each for each in calls if not each.is_loss and each.first_node <= call.first_node], size)
+    rows = list(dict.fromkeys([*culprits, *range(min(size, _MOST_ROWS))]))[: min(room, _MOST_ROWS)]
+    arrays = {name: BACKEND.copy(each[rows], ()) for name, each in data.items()}
+    return Batch(size, tuple(rows), min(len(culprits), len(rows)), arrays)
+
+
+def _badness(call: Call) -> float:
+    scalars = [each for each in (call.loss, *call.outputs) if isinstance(each, torch.Tensor) and not each.ndim]
+    return scalars[0].item() if scalars else -torch.inf
+
+
+def _culprits(calls: Sequence[Call], size: int) -> list[int]:
+    """The few rows that had most of the gradient, worst first."""
+    arrived = [each for call in calls[-1:] for each in call.arrived.values() if each.shape[:1] == (size,)]
+    if not arrived or size < 8:
+        return []
+    squares, rows = arrived[0].reshape(size, -1).float().square().sum(1).sort(descending=True)
+    count = int((squares.cumsum(0) < _DOMINANT * squares.sum()).sum().item()) + 1
+    return rows[:count].tolist() if count <= min(_MOST_CULPRITS, size // 8) else []

@@ -1,0 +1,71 @@
+"""Follows one step's forward pass and loss, for the signs of a mistake in the script."""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+import torch
+
+from beholder_hooks.core.data.finding import DOUBLE_ACTIVATION, EVAL_MODE, UNREGISTERED, UNSCALED_INPUT
+from beholder_hooks.core.data.signs import Probabilities, Sign, Watched
+from beholder_hooks.torch.global_hook import Observer
+from beholder_hooks.torch.watch import loss_inputs
+from beholder_hooks.torch.watch.inputs import FirstInput
+from beholder_hooks.torch.watch.modes import Modes
+from beholder_hooks.torch.watch.strays import Strays
+
+_MOST_LOSSES = 3
+
+
+class Inspection:
+    def __init__(self, modules: Mapping[int, tuple[str, Any]], parameters: Mapping[str, Any], hooks: bool) -> None:
+        """`modules` are the model's, each with its name, by their ids."""
+        self.losses_left = _MOST_LOSSES
+        self._modules, self._parameters = modules, parameters
+        self._modes, self._input = Modes(), FirstInput()
+        self._strays = Strays(modules, set(map(id, parameters.values())))
+        self._squashed: dict[int, str] = {}
+        self._probabilities: Probabilities | None = None
+        self._kinds = {UNREGISTERED}
+        self._error: Exception | None = None
+        self._observer = Observer(self._see) if hooks else None
+
+    def see_loss(self, loss: Any) -> None:
+        self.losses_left -= 1
+        try:
+            if getattr(loss, "grad_fn", None) is not None and self._probabilities is None:
+                self._probabilities = loss_inputs.probabilities_in(loss, self._squashed)
+                if self._probabilities or not loss_inputs.is_opaque(loss):
+                    self._kinds.add(DOUBLE_ACTIVATION)
+        except Exception as error:  # we are inside the user's step
+            self._error = error
+
+    def stop(self) -> None:
+        if self._observer is not None:
+            self._observer.leave()
+
+    def signs(self, trained: Collection[str]) -> Iterator[Sign]:
+        if self._error is not None:
+            raise self._error
+        if self._observer is None or self._observer.gave_way:  # then it has seen only a part of the pass
+            self._kinds -= {EVAL_MODE, UNSCALED_INPUT}
+        elif self.losses_left < _MOST_LOSSES:  # or else it was no training step
+            yield from filter(None, (self._modes.sign(self._parameters, trained), self._input.sign()))
+        yield from filter(None, (self._probabilities, *self._strays.signs()))
+        yield Watched(kinds=frozenset(self._kinds))
+
+    def _see(self, module: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        if output is None or not torch.is_grad_enabled() or torch._C._current_graph_task_id() != -1:
+            return
+        try:
+            if (found := self._modules.get(id(module))) is None:
+                self._strays.see(module)
+                return
+            self._kinds.update((EVAL_MODE, UNSCALED_INPUT))
+            self._modes.see(found[0], module, output)
+            if not self._input.done and (module._parameters or module._buffers) and "parametrizations" not in found[0]:
+                with torch._C._DisableTorchDispatch():  # selective checkpointing replays the operations that it counts
+                    self._input.see(found[0], module, inputs, output)
+            if (node := getattr(output, "grad_fn", None)) is not None and node.name() in loss_inputs.SQUASHING:
+                self._squashed.setdefault(node._sequence_nr(), found[0])
+        except Exception as error:  # we are inside the user's forward pass
+            self._error = error

@@ -1,0 +1,150 @@
+"""Puts together what the optimizers, the gradients and the forward pass tell of a step."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from beholder_hooks.core.data.finding import NOT_CLEARED
+from beholder_hooks.core.data.signs import Held, Sign, Watched
+from beholder_hooks.core.data.sources import GRADIENTS, WEIGHTS
+from beholder_hooks.core.measure import losses
+from beholder_hooks.core.measure.tensors import Tensor, holding
+from beholder_hooks.core.measure.vitals import Figure, Norms, Vitals
+from beholder_hooks.torch.deepspeed_lookup import Lookup
+from beholder_hooks.torch.replay.loss_graph import loss_in_progress
+from beholder_hooks.torch.scaling import Scaling
+from beholder_hooks.torch.tree import is_compiled, joined, places
+from beholder_hooks.torch.watch.inspection import Inspection
+from beholder_hooks.torch.watch.norms import Applied, GradientNorms, Measured, Told
+from beholder_hooks.torch.watch.optimizers import Known, Optimizers, highest, rate_of
+
+
+class TorchVitals(Vitals):
+    def __init__(self, roots: Mapping[str, Any], scaling: Scaling, deepspeed: Lookup, given: Sequence[Any]) -> None:
+        """`roots` are the models, each by the prefix of its names. `given` are their optimizers, if we were told."""
+        self._roots, self._scaling, self._deepspeed, self._given = roots, scaling, deepspeed, given
+        self._optimizers = Optimizers(given, self._on_step)
+        self._modules: dict[int, tuple[str, Any]] = {}
+        self._parameters: dict[str, Any] = {}
+        self._gradient_norms = GradientNorms({})
+        self._inspection: Inspection | None = None
+        self._checks, self._step = False, 0  # a forecast
+        # Since the last update:
+        self._stepped: list[Known] = []
+        self._passed = False  # a backward pass has come after the last of those
+        self._norms: Measured | None = None
+        self._told: Figure | None = None
+        self._scale: Figure | None = None
+        self._engine_rate: Figure | None = None
+
+    def for_group(self, members: Mapping[str, Vitals]) -> "TorchVitals":
+        own = {key: each for key, each in members.items() if isinstance(each, TorchVitals)}
+        roots = {f"{key}/{prefix}": root for key, each in own.items() for prefix, root in each._roots.items()}
+        return TorchVitals(roots, self._scaling, self._deepspeed, self._given)
+
+    def start(self, checks: bool) -> None:
+        self._checks = checks
+        self._list()
+        self._optimizers.start()
+
+    def sentinel(self) -> Tensor | None:
+        first = next((each for each in self._parameters.values() if each.requires_grad), None)
+        return None if first is None else Tensor(GRADIENTS, holding(None), owner=holding(first))
+
+    def note_loss(self, loss: Any) -> None:
+        """For a trainer that tells of it before the backward pass."""
+        if self._inspection is not None and self._inspection.losses_left > 0:
+            self._inspection.see_loss(loss)
+
+    def note_norm(self, norm: Any) -> None:
+        """For a trainer that has the global norm. A distributed tensor may hold only this rank's part of it."""
+        if type(norm) is torch.Tensor or isinstance(norm, float):
+            self._told = losses.figure_of(norm)
+
+    def passed(self, step: int) -> None:
+        self._passed, self._step = True, step
+        self._optimizers.come_back()
+        if self._inspection is not None and self._inspection.losses_left > 0:
+            self._inspection.see_loss(loss_in_progress() if torch._C._current_graph_task_id() != -1 else None)
+
+    def measure(self, seconds: float) -> None:
+        if (deepspeed := self._deepspeed.find()) is not None:  # its scheduler steps before we hear of it again
+            self._engine_rate, self._scale = rate_of(deepspeed.engine.optimizer), deepspeed.loss_scale()
+            return
+        first = next(iter(self._parameters.values()), None)
+        scale, is_carried = self._scaling.scale_of(first)
+        self._scale = None if scale is None else losses.figure_of(scale)
+        self._norms = self._gradient_norms.measure(seconds, scale if is_carried else None)
+
+    def end_step(self, step: int) -> tuple[Figure | None, Figure | None, Norms | None]:
+        stepped, scale, is_before_step = self._stepped, self._scale, self._passed or not self._stepped
+        norms: Norms | None = self._norms
+        if is_before_step:
+            rate = self._rate_to_come()
+        else:
+            rate = stepped[0].rate if len(stepped) == 1 else highest([each.rate for each in stepped])
+            if self._optimizers.are_several and (parts := [(each.norms, each.held) for each in stepped if each.norms]):
+                norms = Applied(parts)
+        if self._engine_rate is not None and (deepspeed := self._deepspeed.find()) is not None:
+            rate, self._engine_rate = self._engine_rate, None
+            self.note_norm(deepspeed.gradient_norm())
+        if self._told is not None:
+            norms, self._told = Told(self._told, norms), None
+        self._stepped, self._passed, self._norms, self._scale, self._step = [], False, None, None, step + 1
+        return rate, scale, norms
+
+    def inspect(self) -> None:
+        self._end_inspection()
+        self._list()
+        hooks = not any(is_compiled(root) or isinstance(root, torch.jit.ScriptModule) for root in self._roots.values())
+        self._inspection = Inspection(self._modules, self._parameters, hooks)
+
+    def signs(self) -> list[Sign]:
+        inspection, ours = self._end_inspection(), self._optimizers.ours
+        signs: list[Sign] = [sign for each in ours for sign in each.clearing.signs()]
+        trained = {name for name, each in self._parameters.items() if each.requires_grad}
+        if self._optimizers.has_stepped and ours:
+            held = {name for each in ours for name in each.held}
+            trained &= held
+            signs += (
+                Held(weights=frozenset(f"{WEIGHTS}/{name}" for name in held)),
+                Watched(kinds=frozenset({NOT_CLEARED})),
+            )
+        return signs + list(inspection.signs(trained) if inspection else ())
+
+    def settings(self) -> Mapping[str, Any]:
+        return self._optimizers.settings()
+
+    def stop(self) -> None:
+        self._end_inspection()
+        self._optimizers.stop()
+
+    def _rate_to_come(self) -> Figure | None:
+        optimizers = [each.optimizer() for each in self._stepped or self._optimizers.ours]
+        return highest([rate_of(each) for each in optimizers if each is not None])
+
+    def _on_step(self, known: Known) -> None:
+        self._passed, known.norms = False, self._norms
+        if known not in self._stepped:
+            self._stepped.append(known)
+        if self._checks:
+            known.clearing.stepped(known.held, self._step)
+
+    def _end_inspection(self) -> Inspection | None:
+        inspection, self._inspection = self._inspection, None
+        if inspection is not None:
+            inspection.stop()
+        return inspection
+
+    def _list(self) -> None:
+        self._modules, names, self._parameters = {}, dict[int, str](), {}
+        for prefix, root in self._roots.items():
+            for name, _, module, _ in places(root):
+                self._modules.setdefault(id(module), ((prefix + name).rstrip("/"), module))
+                for key, parameter in module._parameters.items():
+                    if parameter is not None and id(parameter) not in names and parameter.is_leaf:
+                        names[id(parameter)] = full = prefix + joined(name, key)
+                        self._parameters[full] = parameter
+        self._gradient_norms = GradientNorms(self._parameters)
+        self._optimizers.match(names)
