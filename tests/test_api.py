@@ -14,7 +14,7 @@ from tests.support.watching import ROOT
 
 SIGNATURES = {
     "Beholder": "(logdir, model=None, *, optimizer=None, scaler=None, include=None, health='auto', "
-    "histogram_every=None, on_finding=None, overhead=0.02, history_mb=256, keep_inputs=True, strict=False)",
+    "histogram_every=None, on_finding=None, overhead=0.02, history_mb=256, ignore=(), keep_inputs=True, strict=False)",
     "Beholder.update": "(self, session=None, arrays=None, frame=None, *, step=None, loss=None)",
     "read_run": "(logdir, *, joined=False)",
     "read_tensorboard_scalars": "(logdir, *, tags=None, runs=None, smoothing=0.6, max_points=1000)",

@@ -49,7 +49,8 @@ class TorchVitals(Vitals):
         self._optimizers.start()
 
     def sentinel(self) -> Tensor | None:
-        first = next((each for each in self._parameters.values() if each.requires_grad), None)
+        built = (each for each in self._parameters.values() if not torch.nn.parameter.is_lazy(each))
+        first = next((each for each in built if each.requires_grad), None)
         return None if first is None else Tensor(GRADIENTS, holding(None), owner=holding(first))
 
     def note_loss(self, loss: Any) -> None:
