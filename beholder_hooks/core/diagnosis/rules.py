@@ -21,6 +21,8 @@ from beholder_hooks.core.data.finding import (
     UNSCALED_INPUT,
     VANISHING,
 )
+from beholder_hooks.core.diagnosis.attention import AttentionCollapse
+from beholder_hooks.core.diagnosis.experts import ExpertCollapse
 from beholder_hooks.core.diagnosis.gradients import Exploding, Vanishing
 from beholder_hooks.core.diagnosis.high_rate import RateTooHigh
 from beholder_hooks.core.diagnosis.inputs import UnscaledInput
@@ -43,6 +45,8 @@ RULES: Mapping[str, Callable[[], Rule]] = {
     SATURATED: Saturated,
     UNSCALED_INPUT: UnscaledInput,
     RATE_TOO_HIGH: RateTooHigh,
+    ATTENTION_COLLAPSE: AttentionCollapse,
+    EXPERT_COLLAPSE: ExpertCollapse,
     DEAD: Dead,
     VANISHING: Vanishing,
     RATE_TOO_LOW: RateTooLow,
@@ -89,6 +93,7 @@ EXPLAINS = (
     Explains((RATE_TOO_LOW,), (NOT_LEARNING,), cases=(FAINT, IGNORED, ROUNDED, UNKNOWN)),
     Explains((*_STARVATION, ATTENTION_COLLAPSE, DOUBLE_ACTIVATION), (NOT_LEARNING,), cases=(FAINT, UNKNOWN)),
     Explains((EXPERT_COLLAPSE,), (NOT_LEARNING,), cases=(ABSENT, FAINT, UNKNOWN)),
+    Explains(_COLLAPSES, (VANISHING,)),
     Explains((ATTENTION_COLLAPSE,), (LOSS_SPIKE,)),
 )
 
