@@ -1,0 +1,1 @@
+"""Finds, reads and diagnoses saved checkpoints, with no trainer. A checkpoint may come from a stranger."""

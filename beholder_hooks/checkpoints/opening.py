@@ -1,0 +1,100 @@
+"""Lists a checkpoint's tensors. A file's format is told from its content, whatever its name says."""
+
+import json
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from beholder_hooks.checkpoints import keras_files, npz_files, safetensors_files, steps, torch_files, zips
+from beholder_hooks.checkpoints.errors import CheckpointError, DamagedError, blaming, damaged
+from beholder_hooks.checkpoints.search import FORMATS, SHARD, Checkpoint
+from beholder_hooks.checkpoints.stored import Contents
+from beholder_hooks.core.files.folder import Folder
+from beholder_hooks.core.files.formats import StoreError
+
+_MOST_JSON_BYTES = 64_000_000
+_OLD_TORCH = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"  # its magic number, pickled
+
+
+def contents_of(checkpoint: Checkpoint, *, trusted: bool = False, whole: bool = True) -> Contents:
+    """`trusted` accepts a torch whose restricted loader has known holes. `whole` accepts torch's oldest format."""
+    _check_shards(checkpoint)
+    contents, names = Contents(), set[str]()
+    for path in checkpoint.files:
+        with blaming(path):
+            part = _read(path, trusted, whole)
+        for tensor in part.tensors:
+            name, copies = tensor.name, 1
+            while name in names:
+                name = f"{tensor.name}#{(copies := copies + 1)}"
+            names.add(name)
+            contents.tensors.append(replace(tensor, name=name))
+        for why, skipped in part.skipped.items():
+            contents.skipped.setdefault(why, []).extend(skipped)
+        contents.is_pickle |= part.is_pickle
+        contents.step = part.step if contents.step is None else contents.step
+        contents.epoch = part.epoch if contents.epoch is None else contents.epoch
+    if not contents.tensors:
+        why = "".join(f": {why}" for why in list(contents.skipped)[:1])
+        raise CheckpointError(f"{checkpoint.path} holds no tensors that can be read{why}")
+    if len(checkpoint.files) > 1 and checkpoint.files[0].suffix != ".bin":
+        contents.tensors.sort(key=lambda tensor: steps.natural_key(tensor.name))
+    if contents.step is None and checkpoint.is_folders_own:
+        contents.step = _trainers_step(checkpoint.path.parent)
+    return contents
+
+
+def _check_shards(checkpoint: Checkpoint) -> None:
+    if not checkpoint.files:
+        raise damaged(checkpoint.path, "it is not an index of shards in its own folder")
+    for path in checkpoint.files:
+        if path != checkpoint.path and not path.exists():
+            raise DamagedError(f"{checkpoint.path} is incomplete: its shard {path.name} is missing")
+    match = SHARD.search(checkpoint.path.name)
+    if checkpoint.is_sharded and match and len(checkpoint.files) < int(match[2]):
+        raise DamagedError(f"{checkpoint.path} is incomplete: only {len(checkpoint.files)} of its shards are there")
+
+
+def _read(path: Path, trusted: bool, whole: bool) -> Contents:
+    try:
+        with Folder(path.parent).open(path.name) as file:
+            start = file.read(64)
+    except StoreError as error:
+        raise CheckpointError(str(error)) from None
+    if start[8:9] == b"{" and not start.startswith(b"PK\3\4"):
+        return safetensors_files.read(path)
+    if start.startswith(b"\x89HDF"):
+        return keras_files.read(path)
+    if start.startswith(b"PK"):
+        members = zips.members(path)
+        if any(name.endswith("/data.pkl") for name in members):
+            return torch_files.read(path, members, trusted)
+        if keras_files.MEMBER in members:
+            return keras_files.read(path, members[keras_files.MEMBER])
+        return npz_files.read(path, members)
+    if _OLD_TORCH in start and whole:
+        return torch_files.read(path, None, trusted)
+    raise _unknown(path, start)
+
+
+def _unknown(path: Path, start: bytes) -> CheckpointError:
+    if _OLD_TORCH in start:
+        return CheckpointError(f"{path} is in the format of torch 1.5 and older, which only `inspect` opens")
+    if re.match(rb"\x80[\2-\5]", start) and path.suffix != ".safetensors":
+        return CheckpointError(f"{path} was refused: it is a plain pickle, and loading it could run code")
+    if start.startswith(b"version https://git-lfs"):
+        return CheckpointError(f"{path} is a Git LFS pointer, not the weights: run `git lfs pull`")
+    if path.suffix.lower() not in steps.SUFFIXES:
+        return CheckpointError(f"{path} is not a checkpoint; the formats are {FORMATS}")
+    if start.lstrip().startswith(b"<"):
+        return damaged(path, "it holds a web page, as after a failed download")
+    return damaged(path, "it does not begin as a checkpoint does" if start else "it is empty")
+
+
+def _trainers_step(folder: Path) -> int | None:
+    """The Hugging Face Trainer keeps it in a file of its own."""
+    try:
+        state = json.loads(Folder(folder, folder.resolve()).read("trainer_state.json", _MOST_JSON_BYTES))
+        return steps.whole(state["global_step"])
+    except (OSError, ValueError, LookupError, TypeError, RecursionError):
+        return None

@@ -1,0 +1,198 @@
+"""Finds checkpoints by their names, and sorts them into series. No weights are opened here."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from os.path import abspath, commonpath
+from pathlib import Path
+
+from beholder_hooks.checkpoints import steps
+from beholder_hooks.checkpoints.errors import CheckpointError
+from beholder_hooks.checkpoints.steps import SUFFIXES
+from beholder_hooks.core.files.folder import Folder, Stamp
+
+FORMATS = "safetensors, torch and Lightning checkpoints, Keras weights (.h5 and .keras) and .npz"
+SHARD = re.compile(r"-(\d{1,6})-of-(\d{1,6})(?=\.\w+$)")
+_CERTAIN = (".safetensors", ".ckpt", ".keras", ".weights.h5")  # the other suffixes are also used for data
+_INDEX = re.compile(r".+\.(safetensors|bin)\.index\.json|.+\.weights\.json")
+# What `save_pretrained` and its kin call the weights of a folder, the best first: one model in several formats.
+_OWN_NAMES = (
+    "model.safetensors", "adapter_model.safetensors", "diffusion_pytorch_model.safetensors", "pytorch_model.bin",
+    "adapter_model.bin", "diffusion_pytorch_model.bin", "tf_model.h5",
+)  # fmt: skip
+_NOT_WEIGHTS = re.compile(r"optim|sched|rng_state|random_states|scaler|training_args|tokenizer")
+_WEIGHTS = re.compile(
+    r"model|weight|param|checkpoint|ckpt|snapshot|state_dict|^(best|last|latest|final|step|epoch|iter)"
+)
+_HOME = re.compile(r"(checkpoint|ckpt|snapshot|weight|(saved_)?model)s?([-_]?\d+)?")
+_MOST_INDEX_BYTES = 64_000_000
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    label: str  # its path within the series
+    path: Path  # its file, or the index or the first of its shards
+    files: tuple[Path, ...]
+    is_sharded: bool = False
+
+    @property
+    def name(self) -> str:
+        """Of its file, if that had not been split into shards."""
+        return SHARD.sub("", self.path.name.removesuffix(".index.json")) if self.is_sharded else self.path.name
+
+    @property
+    def size(self) -> int:
+        return sum(stamp.size for stamp in self.stamps() if stamp)
+
+    def stamps(self) -> tuple[Stamp | None, ...]:
+        try:
+            return tuple(Folder(path.parent).stamp(path.name) for path in self.files)
+        except OSError:
+            return ()
+
+    @property
+    def is_folders_own(self) -> bool:
+        return self.name in _OWN_NAMES
+
+
+@dataclass(frozen=True)
+class Series:
+    home: str  # the folder, as a path from where the search began
+    family: str  # the pattern of its names if the folder has several series, such as `G_*.pt`
+    checkpoints: tuple[Checkpoint, ...]
+
+
+def of_file(path: Path) -> Checkpoint:
+    if _INDEX.fullmatch(path.name):
+        return Checkpoint(path.name, path, _shards_in(path), is_sharded=True)
+    return Checkpoint(path.name, path, (path,))
+
+
+def find(root: Folder, folders: Iterable[str], anything_in: Container[str] = ()) -> list[Series]:
+    """A file that might be data counts only if its name or its folder's speaks of weights, or in `anything_in`."""
+    homes: defaultdict[str, list[Checkpoint]] = defaultdict(list)
+    for folder in folders:
+        with suppress(OSError, ValueError):
+            above, _, last = folder.rpartition("/")
+            is_step = folder != "." and steps.names_a_step(last)
+            checkpoints = list(_in_folder(root / folder, certain=True))
+            if not checkpoints and (folder in anything_in or _HOME.fullmatch(last) or (is_step and "." in anything_in)):
+                checkpoints = list(_in_folder(root / folder, certain=False))
+            is_step &= len(checkpoints) == 1 or not all(steps.in_name(each.name) for each in checkpoints)
+            for found in checkpoints:
+                label = found.name if not is_step else last if found.is_folders_own else f"{last}/{found.name}"
+                homes[(above or ".") if is_step else folder].append(replace(found, label=label))
+    return [series for home in steps.naturally(homes) for series in _families(home, homes[home])]
+
+
+def at_paths(paths: Sequence[str]) -> list[Series]:
+    """What a command is given. One folder may hold many series; several paths make up one."""
+    found = [_at(text) for text in paths]
+    if len(found) == 1:
+        return found[0]
+    for text, each in zip(paths, found, strict=True):
+        if len(each) > 1:
+            raise CheckpointError(f"{text} holds {len(each)} series of checkpoints; give it alone, or name the files")
+    distinct = {each.path.absolute(): each for (series,) in found for each in series.checkpoints}
+    home = commonpath([path.parent.parent if each.is_folders_own else path.parent for path, each in distinct.items()])
+    return [Series(home, "", _relabelled(list(distinct.values())))]
+
+
+def _at(text: str) -> list[Series]:
+    if "://" in text:
+        raise CheckpointError(f"{text} is not on this machine; download it first")
+    if not text or not (path := Path(text).expanduser()).exists():
+        raise CheckpointError(f"{text or repr(text)} does not exist")
+    if not path.is_dir():
+        return [Series(str(path.parent), "", _relabelled([of_file(path)]))]
+    root = Folder(Path(abspath(path)))  # noqa: PTH100 (a link's own name may tell the step)
+    folders = list(root.walk(links=True))
+    found = find(root, folders, {"."}) or find(root, folders, set(folders))
+    if not found:
+        raise CheckpointError(f"{text} holds no checkpoints; the formats are {FORMATS}")
+    if len(found) == 1 and len(found[0].checkpoints) == 1:
+        found = [replace(found[0], checkpoints=_relabelled(found[0].checkpoints))]
+    return [replace(series, home=str(path / series.home)) for series in found]
+
+
+def _relabelled(checkpoints: Sequence[Checkpoint]) -> tuple[Checkpoint, ...]:
+    """For checkpoints that were given one by one: labels that tell them apart, and keep a folder's step."""
+    places = [Path(abspath(each.path)).with_name(each.name) for each in checkpoints]  # noqa: PTH100
+    folders = [at.parent if each.is_folders_own else at for each, at in zip(checkpoints, places, strict=True)]
+    places = folders if len(set(folders)) == len(folders) else places
+    root = Path(commonpath([at.parent.parent if _has_its_folders_step(at) else at.parent for at in places]))
+    labels = [at.relative_to(root).as_posix() for at in places]
+    return tuple(replace(each, label=label) for each, label in zip(checkpoints, labels, strict=True))
+
+
+def _has_its_folders_step(path: Path) -> bool:
+    return (
+        path.name.lower().endswith(SUFFIXES) and not steps.in_name(path.name) and steps.names_a_step(path.parent.name)
+    )
+
+
+def _in_folder(folder: Folder, certain: bool) -> Iterator[Checkpoint]:
+    names = steps.naturally(name for name in folder.names() if name.lower().endswith((*SUFFIXES, ".json")))
+    found = [of_file(folder.root / name) for name in names if _INDEX.fullmatch(name)]
+    claimed = {path.name for each in found for path in each.files}
+    groups: defaultdict[str, list[Path]] = defaultdict(list)
+    for name in names:
+        if name not in claimed and _may_be_weights(name.lower(), certain) and not (folder.root / name).is_dir():
+            groups[SHARD.sub(r"-of-\2", name)].append(folder.root / name)
+    found += [Checkpoint("", paths[0], tuple(paths), bool(SHARD.search(paths[0].name))) for paths in groups.values()]
+    own = [each for each in found if each.is_folders_own]
+    yield from sorted(own, key=lambda each: (not each.files, _OWN_NAMES.index(each.name)))[:1]
+    yield from (each for each in found if not each.is_folders_own)
+
+
+def _may_be_weights(name: str, certain: bool) -> bool:
+    if not name.endswith(SUFFIXES) or _NOT_WEIGHTS.search(name):
+        return False
+    if name.endswith((".bin", ".tar")):
+        return name.endswith((".pth.tar", ".pt.tar")) or SHARD.sub("", name) in _OWN_NAMES
+    return not certain or name.endswith(_CERTAIN) or bool(_WEIGHTS.search(name))
+
+
+def _shards_in(index: Path) -> tuple[Path, ...]:
+    """None if it cannot be read, or if it names a file in another folder."""
+    try:
+        listed = json.loads(Folder(index.parent).read(index.name, _MOST_INDEX_BYTES))["weight_map"].values()
+        names = {name for each in listed for name in (each if isinstance(each, list) else [each])}
+        if all(re.fullmatch(r"[^/\\:\0]{1,255}", name) and name.strip(".") for name in names):
+            return tuple(index.with_name(name) for name in steps.naturally(names))
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        pass
+    return ()
+
+
+def _families(home: str, checkpoints: list[Checkpoint]) -> Iterator[Series]:
+    """`G_100.pt` and `D_100.pt` are of two series. `last.ckpt` and the like join the longest one."""
+    families: defaultdict[str, list[Checkpoint]] = defaultdict(list)
+    others = []
+    for each in checkpoints:
+        label = re.sub(r"-v\d+(?=\.ckpt$)", "", each.label)  # Lightning's way round a name that is taken
+        if steps.in_name(label):
+            stem, dot, suffix = label.rpartition(".") if label.lower().endswith(SUFFIXES) else (label, "", "")
+            families[re.sub(r"(?:(?<==)-)?\d+(?:\.\d+)?k?|(?<=[-_=])(?:nan|inf)\b", "*", stem) + dot + suffix].append(
+                each
+            )
+        else:
+            others.append(each)
+    longest = max(families, key=lambda family: len(families[family]), default="")
+    if all(len(members) == 1 for members in families.values()):  # numbers in names that have nothing in common
+        families = defaultdict(list, {longest: [members[0] for members in families.values()]})
+    others.sort(key=_age)
+    families[longest][:0] = [each for each in others if steps.comes_first(each.label)]
+    families[longest] += [each for each in others if not steps.comes_first(each.label)]
+    for family, members in families.items():
+        members = [members[place.at] for place in steps.placed([steps.Clues(each.label) for each in members])]
+        yield Series(home, "" if family == longest and len(families) == 1 else family, tuple(members))
+
+
+def _age(checkpoint: Checkpoint) -> tuple[float, str]:
+    with suppress(OSError):
+        return checkpoint.path.stat().st_mtime, checkpoint.label
+    return 0.0, checkpoint.label
