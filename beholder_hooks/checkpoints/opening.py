@@ -45,6 +45,8 @@ def contents_of(checkpoint: Checkpoint, *, trusted: bool = False, whole: bool = 
 
 
 def _check_shards(checkpoint: Checkpoint) -> None:
+    if not checkpoint.files and checkpoint.path.is_dir():
+        raise DamagedError(f"{checkpoint.path} is incomplete: it holds no weights")
     if not checkpoint.files:
         raise damaged(checkpoint.path, "it is not an index of shards in its own folder")
     for path in checkpoint.files:

@@ -23,11 +23,13 @@ _OWN_NAMES = (
     "model.safetensors", "adapter_model.safetensors", "diffusion_pytorch_model.safetensors", "pytorch_model.bin",
     "adapter_model.bin", "diffusion_pytorch_model.bin", "tf_model.h5",
 )  # fmt: skip
-_NOT_WEIGHTS = re.compile(r"optim|sched|rng_state|random_states|scaler|training_args|tokenizer")
+_NOT_WEIGHTS = re.compile(r"(?<![a-z])(optim|optimizer|sched|scheduler|rng|random_states|scaler|tokenizer)s?(?![a-z])")
 _WEIGHTS = re.compile(
     r"model|weight|param|checkpoint|ckpt|snapshot|state_dict|^(best|last|latest|final|step|epoch|iter)"
 )
 _HOME = re.compile(r"(checkpoint|ckpt|snapshot|weight|(saved_)?model)s?([-_]?\d+)?")
+_VERSION = re.compile(r"-v\d+(?=\.ckpt$)")  # Lightning's way round a name that is taken
+_FIGURE = re.compile(r"(?:(?<==)-)?\d+(?:\.\d+)?k?|(?<=[-_=])(?:nan|inf)\b")
 _MOST_INDEX_BYTES = 64_000_000
 
 
@@ -74,6 +76,7 @@ def of_file(path: Path) -> Checkpoint:
 def find(root: Folder, folders: Iterable[str], anything_in: Container[str] = ()) -> list[Series]:
     """A file that might be data counts only if its name or its folder's speaks of weights, or in `anything_in`."""
     homes: defaultdict[str, list[Checkpoint]] = defaultdict(list)
+    empty = []
     for folder in folders:
         with suppress(OSError, ValueError):
             above, _, last = folder.rpartition("/")
@@ -81,10 +84,15 @@ def find(root: Folder, folders: Iterable[str], anything_in: Container[str] = ())
             checkpoints = list(_in_folder(root / folder, certain=True))
             if not checkpoints and (folder in anything_in or _HOME.fullmatch(last) or (is_step and "." in anything_in)):
                 checkpoints = list(_in_folder(root / folder, certain=False))
+            empty += [(above or ".", last)] * (is_step and not checkpoints)
             is_step &= len(checkpoints) == 1 or not all(steps.in_name(each.name) for each in checkpoints)
             for found in checkpoints:
                 label = found.name if not is_step else last if found.is_folders_own else f"{last}/{found.name}"
                 homes[(above or ".") if is_step else folder].append(replace(found, label=label))
+    patterns = {(home, _pattern(each.label)) for home, found in homes.items() for each in found}
+    for home, name in empty:
+        if (home, _pattern(name)) in patterns:  # a save that died before its weights were written
+            homes[home].append(Checkpoint(name, root.root / home / name, ()))
     return [series for home in steps.naturally(homes) for series in _families(home, homes[home])]
 
 
@@ -96,7 +104,11 @@ def at_paths(paths: Sequence[str]) -> list[Series]:
     for text, each in zip(paths, found, strict=True):
         if len(each) > 1:
             raise CheckpointError(f"{text} holds {len(each)} series of checkpoints; give it alone, or name the files")
-    distinct = {each.path.absolute(): each for (series,) in found for each in series.checkpoints}
+    distinct: dict[Path, Checkpoint] = {}
+    for each in (each for (series,) in found for each in series.checkpoints):
+        path = each.path.absolute().with_name(SHARD.sub("", each.path.name))
+        if (first := distinct.setdefault(path, each)).files != each.files:  # shards, as a shell's wildcard lists them
+            distinct[path] = replace(first, files=tuple(dict.fromkeys(first.files + each.files)), is_sharded=True)
     home = commonpath([path.parent.parent if each.is_folders_own else path.parent for path, each in distinct.items()])
     return [Series(home, "", _relabelled(list(distinct.values())))]
 
@@ -173,12 +185,8 @@ def _families(home: str, checkpoints: list[Checkpoint]) -> Iterator[Series]:
     families: defaultdict[str, list[Checkpoint]] = defaultdict(list)
     others = []
     for each in checkpoints:
-        label = re.sub(r"-v\d+(?=\.ckpt$)", "", each.label)  # Lightning's way round a name that is taken
-        if steps.in_name(label):
-            stem, dot, suffix = label.rpartition(".") if label.lower().endswith(SUFFIXES) else (label, "", "")
-            families[re.sub(r"(?:(?<==)-)?\d+(?:\.\d+)?k?|(?<=[-_=])(?:nan|inf)\b", "*", stem) + dot + suffix].append(
-                each
-            )
+        if steps.in_name(_VERSION.sub("", each.label)):
+            families[_pattern(each.label)].append(each)
         else:
             others.append(each)
     longest = max(families, key=lambda family: len(families[family]), default="")
@@ -190,6 +198,12 @@ def _families(home: str, checkpoints: list[Checkpoint]) -> Iterator[Series]:
     for family, members in families.items():
         members = [members[place.at] for place in steps.placed([steps.Clues(each.label) for each in members])]
         yield Series(home, "" if family == longest and len(families) == 1 else family, tuple(members))
+
+
+def _pattern(label: str) -> str:
+    label = _VERSION.sub("", label)
+    stem, dot, suffix = label.rpartition(".") if label.lower().endswith(SUFFIXES) else (label, "", "")
+    return _FIGURE.sub("*", stem) + dot + suffix
 
 
 def _age(checkpoint: Checkpoint) -> tuple[float, str]:

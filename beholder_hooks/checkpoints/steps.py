@@ -59,7 +59,7 @@ def among(settings: Mapping[Any, Any]) -> tuple[int | None, int | None]:
 
 def in_name(label: str) -> tuple[int, str] | None:
     """The number and its source. `resnet50.pt` and `loss=0.25.ckpt` have none, nor has a folder `seed-1`."""
-    parts = label.lower().split("/")[::-1][:2]
+    parts = re.sub(r"-\d+-of-\d+", "", label.lower()).split("/")[::-1][:2]
     tried = [(pattern, part) for part in parts for pattern in (_STEP, _EPOCH, _SAVED)]
     tried += [(_BARE, part) for part in parts[::-1] if part.isdigit() or part.endswith(SUFFIXES)]
     for pattern, part in tried:

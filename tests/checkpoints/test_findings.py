@@ -71,6 +71,11 @@ def test_a_model_full_of_nan_is_one_finding_that_names_the_last_good_checkpoint(
     assert "10 other tensors" in finding["message"] and "before it is `checkpoint-200`" in finding["message"]
 
 
+def test_a_save_that_left_no_weights_is_noticed(tmp_path):
+    (series(tmp_path) / "checkpoint-1000/model.safetensors").rename(tmp_path / "checkpoint-1000/optimizer.pt")
+    assert found(tmp_path) == [("damaged_file", "checkpoint-1000", 1000, 1000)]
+
+
 def test_a_damaged_file_is_a_finding_and_the_others_are_still_compared(tmp_path):
     series(tmp_path, lambda tensors, step: step >= 300 and scaled(..., 50)(tensors))
     cut_short(tmp_path / "checkpoint-200/model.safetensors")

@@ -70,6 +70,7 @@ def test_shards_are_one_checkpoint_and_a_missing_one_is_noticed(tmp_path, has_in
     if has_index:
         (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": places}))
     assert_holds(tmp_path, tensors)
+    assert len(inspected(*tmp_path.glob("*.safetensors"))["checkpoints"]) == 1
     (tmp_path / "model-00002-of-00003.safetensors").unlink()
     assert (done := run(tmp_path)).status == 2 and "is incomplete" in done.err
 
