@@ -101,9 +101,9 @@ def at_paths(paths: Sequence[str]) -> list[Series]:
     found = [_at(text) for text in paths]
     if len(found) == 1:
         return found[0]
-    for text, each in zip(paths, found, strict=True):
-        if len(each) > 1:
-            raise CheckpointError(f"{text} holds {len(each)} series of checkpoints; give it alone, or name the files")
+    for text, held in zip(paths, found, strict=True):
+        if len(held) > 1:
+            raise CheckpointError(f"{text} holds {len(held)} series of checkpoints; give it alone, or name the files")
     distinct: dict[Path, Checkpoint] = {}
     for each in (each for (series,) in found for each in series.checkpoints):
         path = each.path.absolute().with_name(SHARD.sub("", each.path.name))

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import closing
@@ -70,7 +71,9 @@ def _base(path: str | None) -> Checkpoint | None:
 
 def _inspect(found: Sequence[search.Series], base: Checkpoint | None, trusted: bool) -> list[Inspection]:
     total = sum(each.size for one in found for each in one.checkpoints) + (base.size if base else 0)
-    with tqdm(total=total, unit="B", unit_scale=True, disable=None, leave=False) as bar, closing(Child()) as child:
+    columns, rows = shutil.get_terminal_size()  # tqdm draws nothing on a terminal that reports no size
+    bar = tqdm(total=total, unit="B", unit_scale=True, disable=None, leave=False, ncols=columns or 80, nrows=rows or 24)
+    with bar, closing(Child()) as child:
 
         def read(checkpoint: Checkpoint) -> Reading:
             end = bar.n + checkpoint.size

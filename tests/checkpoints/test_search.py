@@ -1,11 +1,13 @@
 """Which files make up a series, and in which order."""
 
+import contextlib
 import os
 
 import numpy as np
 import pytest
 
 from beholder_hooks.checkpoints import search, steps
+from beholder_hooks.cli.main import main
 from tests.support.checkpoint_files import cut_short, inspected, model, run, save
 
 NAMES = {
@@ -63,6 +65,14 @@ def test_paths_are_ordered_by_step_and_otherwise_as_given(tmp_path, monkeypatch)
     assert order("a") == [("a", 70, "contents")]
     monkeypatch.chdir("checkpoint-200")
     assert order(".") == [("checkpoint-200", 200, "name")]
+
+
+def test_a_terminal_gets_a_progress_bar(tmp_path):
+    reader, writer = os.openpty()
+    with open(writer, "w") as terminal, contextlib.redirect_stderr(terminal):
+        assert main(["inspect", str(save(tmp_path / "checkpoint-5", model()))]) == 0
+    with open(reader, "rb", buffering=0) as drawn:
+        assert b"0%|" in drawn.read(4096)
 
 
 def test_a_damaged_file_keeps_its_place_when_names_count_epochs(tmp_path):
