@@ -69,9 +69,9 @@ def test_paths_are_ordered_by_step_and_otherwise_as_given(tmp_path, monkeypatch)
 
 def test_a_terminal_gets_a_progress_bar(tmp_path):
     reader, writer = os.openpty()
-    with open(writer, "w") as terminal, contextlib.redirect_stderr(terminal):
+    with os.fdopen(writer, "w") as terminal, contextlib.redirect_stderr(terminal):
         assert main(["inspect", str(save(tmp_path / "checkpoint-5", model()))]) == 0
-    with open(reader, "rb", buffering=0) as drawn:
+    with os.fdopen(reader, "rb", buffering=0) as drawn:
         assert b"0%|" in drawn.read(4096)
 
 
