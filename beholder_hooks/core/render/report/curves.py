@@ -34,7 +34,7 @@ def charts(arrays: Mapping[str, np.ndarray], findings: Sequence[Finding]) -> Ite
         if known.any():
             notes = ["Estimated from samples."] * bool(name == trace.NORM and arrays[trace.NORM_ESTIMATED].any())
             notes += ["Thinned to save space."] * bool(arrays[trace.THINNED].any())
-            notes += [f"Known at {counted(int(known.sum()), 'step')}."] * (known.sum() < len(known) - 1)
+            notes += [f"Known at {counted(int(known.sum()), 'step')}."] * bool(known.sum() < len(known) - 1)
             yield _chart(title, steps[known], arrays[name][known], across, findings, notes, name != trace.RATE)
 
 
