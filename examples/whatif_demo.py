@@ -50,6 +50,7 @@ if __name__ == "__main__":
     dialog = {
         "path": "examples.csv",
         "labels": "labels.txt",
+        "truth": "diagnosis",
         "model_name": "linear",
         "compare": 1,
         "model_name2": "mlp",

@@ -7,6 +7,8 @@ SequenceExample's feature list is the feature `name[step]`, with `"list": name` 
 import base64
 import io
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -22,7 +24,7 @@ _IMAGES = ("PNG", "JPEG", "GIF", "WEBP", "BMP")
 
 
 def feature(kind: str, values: Any) -> dict[str, Any]:
-    convert: Any = {"int64": _integer, "float": _float, "bytes": _bytes}[kind]
+    convert: Any = {"int64": _integer, "float": float, "bytes": _bytes}[kind]
     return {"kind": kind, "values": list(map(convert, values))}
 
 
@@ -30,12 +32,8 @@ def _integer(value: int) -> int | str:
     return value if abs(value) < 2**53 else str(value)
 
 
-def _float(value: float) -> float:
-    with np.errstate(over="ignore"):
-        return float(str(np.float32(value)))  # 0.1, and not 0.10000000149
-
-
-def _bytes(value: bytes) -> Any:
+def _bytes(value: bytes | str) -> Any:
+    value = value.encode(errors="replace") if isinstance(value, str) else value
     try:
         if b"\0" not in value:
             return value.decode()
@@ -68,30 +66,46 @@ def parse(record: bytes, sequence: bool, file: str) -> Example:
 
 def _from_proto(proto: Any) -> dict[str, Any]:
     field = proto.WhichOneof("kind")
+    if field == "float_list":
+        return feature("float", (str(np.float32(each)) for each in proto.float_list.value))  # 0.1, not 0.10000000149
     return feature(field.removesuffix("_list"), getattr(proto, field).value) if field else {"kind": None, "values": []}
 
 
 def to_proto(example: Example, sequence: bool) -> Any:
     proto = message_class("SequenceExample" if sequence else "Example")()
-    for name, each in example.items():
-        _check(name, each)
+    values = {name: values_of(name, each) for name, each in example.items()}
     for name, each in sorted(example.items(), key=lambda item: item[1].get("step", 0)):
-        try:
-            if "list" in each and sequence:
-                target = proto.feature_lists.feature_list[each["list"]].feature.add()
-            else:
-                target = (proto.context if sequence else proto.features).feature[name]
-            if each["kind"] is not None:
-                convert: Any = {"int64": int, "float": float, "bytes": _to_bytes}[each["kind"]]
-                values = getattr(target, f"{each['kind']}_list")
-                values.SetInParent()
-                values.value.extend(map(convert, each["values"]))
-        except (ValueError, TypeError, OverflowError) as error:
-            raise InputError(f"the feature {name!r} has a value that is no {each['kind']}: {error}") from None
+        if "list" in each and sequence:
+            target = proto.feature_lists.feature_list[each["list"]].feature.add()
+        else:
+            target = (proto.context if sequence else proto.features).feature[name]
+        if each["kind"] is not None:
+            target = getattr(target, f"{each['kind']}_list")
+            target.SetInParent()
+            with _naming(name, each):
+                target.value.extend(value.encode() if isinstance(value, str) else value for value in values[name])
     return proto
 
 
-def _check(name: str, each: Any) -> None:
+def values_of(name: str, each: Any) -> list[Any]:
+    """A feature from the page, checked, as ints, floats, or texts and bytes."""
+    check(name, each)
+    if each["kind"] is None:
+        return []
+    convert: Any = {"int64": int, "float": float, "bytes": _text_or_bytes}[each["kind"]]
+    with _naming(name, each):
+        return list(map(convert, each["values"]))
+
+
+@contextmanager
+def _naming(name: str, each: dict[str, Any]) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError, OverflowError) as error:
+        raise InputError(f"the feature {name!r} has a value that is no {each['kind']}: {error}") from None
+
+
+def check(name: str, each: Any) -> None:
     if not isinstance(each, dict) or each.get("kind", "") not in ("int64", "float", "bytes", None):
         raise InputError(f"the feature {name!r} has no kind: int64, float, bytes or null")
     if each["kind"] is not None and not isinstance(each.get("values"), list):
@@ -102,7 +116,7 @@ def _check(name: str, each: Any) -> None:
         raise InputError(f"the feature {name!r} has a name that is not valid Unicode")
 
 
-def _to_bytes(value: Any) -> bytes:
+def _text_or_bytes(value: Any) -> str | bytes:
     if isinstance(value, list):
         raise TypeError("it is a list")
-    return base64.b64decode(value.get("base64")) if isinstance(value, dict) else str(value).encode()  # type: ignore[arg-type]
+    return base64.b64decode(value.get("base64")) if isinstance(value, dict) else str(value)  # type: ignore[arg-type]

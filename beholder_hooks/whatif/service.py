@@ -1,9 +1,7 @@
-"""What the What-If page can ask of the server."""
+"""What the What-If tab can ask of TensorBoard."""
 
 import os
-import random
-import sys
-from itertools import islice
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +9,15 @@ from werkzeug.exceptions import Forbidden
 
 from beholder_hooks.plugin.fields import Fields, InputError
 from beholder_hooks.plugin.runs import is_path, places
-from beholder_hooks.whatif import examples, results, serving, tables, text, tfrecords
-from beholder_hooks.whatif.bundle import ServingBundle
-from beholder_hooks.whatif.custom import CustomFunction
+from beholder_hooks.whatif import csv_files, dictionary, examples, json_files, predictions, text, tfrecords
+from beholder_hooks.whatif.columns import Table, retyped
+from beholder_hooks.whatif.custom import FunctionFile
+from beholder_hooks.whatif.reading import Reading
 
-_TABLES = {".csv": tables.from_csv, ".tsv": tables.from_csv, ".txt": tables.from_csv}
-_TABLES |= dict.fromkeys((".jsonl", ".ndjson", ".json"), tables.from_json_lines)
+_TEXTS = dict.fromkeys((".csv", ".tsv", ".txt"), csv_files.read)
+_TEXTS |= dict.fromkeys((".jsonl", ".ndjson", ".json"), json_files.read)
+_PARQUET = (".parquet", ".pq")
+_PREVIEWED = 20  # examples
 
 
 class Service:
@@ -26,49 +27,27 @@ class Service:
         given.append(getattr(flags, "wit_data_dir", ""))
         self._roots = [Path(os.path.realpath(Path(path).expanduser())) for path in given if path and "://" not in path]
         file = getattr(flags, "custom_predict_fn", "")
-        self._custom = CustomFunction(Path(file).expanduser().absolute()) if file else None
+        self._custom = FunctionFile(Path(file).expanduser().absolute()) if file else None
 
     def settings(self) -> dict[str, Any]:
         return {"roots": list(map(str, self._roots)), "custom": self._custom and str(self._custom.path)}
 
     def examples(self, request: dict[str, Any]) -> dict[str, Any]:
-        path, most, ratio = self._file(request), request.get("most", 1000), request.get("ratio", 1)
-        if type(most) is not int or most < 1:
-            raise InputError(f"the maximum number of examples, {most!r:.60}, is not a whole number above 0")
-        if type(ratio) not in (int, float) or not 0 < ratio <= 1:
-            raise InputError(f"the sampling ratio, {ratio!r:.60}, is not above 0 and up to 1")
-        chance, notices = random.Random(0), list[str]()  # seeded, so that a reload gives the same examples
-
-        def choose(records: Any) -> list[Any]:
-            return list(islice((record for record in records if chance.random() < ratio), min(most, sys.maxsize)))
-
-        if read := _TABLES.get(Path(path.name.lower().removesuffix(".gz")).suffix):
-            if request.get("sequence"):
-                raise InputError(f"{path.name} is a table, which holds no SequenceExamples; untick that box")
-            found = read(text.read(path, notices), path.name, choose, notices)
-        else:
-            found = [
-                examples.parse(record, bool(request.get("sequence")), path.name)
-                for record in choose(tfrecords.read(path))
-            ]
-        if not found:
-            raise InputError(f"{path.name} holds no examples" + " that the sampling ratio let through" * (ratio < 1))
-        return {"examples": found, "notices": notices}
+        path = self._file(request)
+        reading = Reading.requested(path.name, request)
+        return examples_reply(_read(path, reading, bool(request.get("sequence"))), reading, request)
 
     def labels(self, request: dict[str, Any]) -> dict[str, Any]:
-        path, notices = self._file(request), list[str]()
-        return {"labels": tables.labels(text.read(path, notices), path.name), "notices": notices}
+        path = self._file(request)
+        reading = Reading(path.name)
+        return {"labels": text.read(path, reading, dictionary.read), "notices": reading.notices}
 
     def predict(self, request: dict[str, Any]) -> dict[str, Any]:
-        fields = Fields(request)
-        bundle = ServingBundle.from_dialog(fields.settings("model"))
-        protos = [examples.to_proto(each, bundle.use_sequence_examples) for each in fields.list_of("examples", dict)]
-        if not protos:
-            raise InputError("the list of examples is empty")
-        classes = list(fields.list_of("classes", str, []))
-        answer = self._custom(protos, bundle) if self._custom else serving.predict(protos, bundle, classes)
-        who = "custom_predict_fn" if self._custom else f"model {bundle.model_name!r}"
-        return {"results": results.normalize(answer, len(protos), bundle.model_type, who), "classes": classes}
+        question = predictions.Question.requested(request)
+        if not self._custom:
+            return predictions.from_serving(question)
+        function = self._custom.function(again=bool(request.get("reload")))
+        return predictions.from_function(question, function) | {"revision": self._custom.revision}
 
     def _file(self, request: dict[str, Any]) -> Path:
         """A relative path is tried under each root."""
@@ -84,3 +63,41 @@ class Service:
         if found := next((path for path in allowed if path.is_file()), None):
             return found
         raise FileNotFoundError(f"{given} is not a file under {roots}")
+
+
+def _read(path: Path, reading: Reading, sequence: bool) -> Table:
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix not in (*_TEXTS, *_PARQUET):
+        records = reading.choose(tfrecords.read(path))
+        return Table.of_examples([examples.parse(record, sequence, path.name) for record in records])
+    if sequence:
+        raise InputError(f"{path.name} is a table, which holds no SequenceExamples; untick that box")
+    if suffix in _TEXTS:
+        return text.read(path, reading, _TEXTS[suffix])
+    from beholder_hooks.whatif import (
+        parquet_files,
+    )  # pyarrow is slow to import, and every TensorBoard loads this module
+
+    return parquet_files.read(path, reading)
+
+
+def examples_reply(table: Table, reading: Reading, request: dict[str, Any]) -> dict[str, Any]:
+    """A preview reads the same rows, because they decide the types, but sends only the first."""
+    table = retyped(table, reading)
+    found = [example for example in table.examples if example]
+    if not found:
+        raise InputError(
+            f"{reading.name} holds no examples" + " that the sampling ratio let through" * (reading.ratio < 1)
+        )
+    if reading.made_whole:
+        names = ", ".join(map(repr, reading.made_whole[:5])) + ", ..." * (len(reading.made_whole) > 5)
+        reading.say(f"every value of {names} is whole, so it is loaded without its .0. Set up can change the type.")
+    if empty := len(table.examples) - len(found):
+        reading.say(f"{empty:,} of the rows had no value at all and were left out.")
+    return {
+        "examples": found[:_PREVIEWED] if request.get("preview") else found,
+        "count": len(found),
+        "more": reading.more,
+        "columns": [asdict(column) | {"missing": column.missing - empty} for column in table.columns],
+        "notices": reading.notices,
+    }

@@ -20,8 +20,8 @@ _STRING = 7  # TensorFlow's DataType number
 _OPTIONS = [("grpc.max_receive_message_length", 256_000_000)]
 
 
-def predict(examples: list[Any], bundle: ServingBundle, classes: list[str]) -> list[Any]:
-    """`classes` are the class names that Classify has used so far. New ones are appended."""
+def predict(examples: list[Any], bundle: ServingBundle) -> list[Any]:
+    """An answer for each example. That of Classify is a list of labels, each with its score."""
     if not _ADDRESS.fullmatch(bundle.inference_address):
         raise InputError(f"the inference address, {bundle.inference_address!r}, is not host:port")
     if not bundle.model_name:
@@ -40,7 +40,7 @@ def predict(examples: list[Any], bundle: ServingBundle, classes: list[str]) -> l
                     f"model {bundle.model_name!r} answered with {len(answers)} results for {len(batch)} examples"
                 )
             found += answers
-    return _scores(found, classes) if ask is _classify else found
+    return found
 
 
 def _batches(examples: list[Any]) -> Iterator[list[bytes]]:
@@ -102,19 +102,3 @@ def _predict(channel: Any, bundle: ServingBundle, batch: list[bytes]) -> list[An
     if values is None or not shape or shape[0] < 1 or values.size % shape[0]:
         raise InputError(f"the output tensor {name!r} of shape {shape} does not hold numbers for each example")
     return values.reshape(shape[0], -1).tolist()
-
-
-def _scores(entries: list[list[tuple[str, float]]], classes: list[str]) -> list[list[float]]:
-    """A model may give no labels, or give them in any order, such as best first."""
-    labels = {label for entry in entries for label, _ in entry}
-    if labels <= {""}:
-        return [[score for _, score in entry] for entry in entries]
-    if all(label.isdecimal() and int(label) < 100_000 for label in labels) and classes == list(
-        map(str, range(len(classes)))
-    ):
-        classes += map(str, range(len(classes), max(map(int, labels)) + 1))
-    fixed = len({tuple(label for label, _ in entry) for entry in entries}) == 1
-    classes += [
-        label for label in ([label for label, _ in entries[0]] if fixed else sorted(labels)) if label not in classes
-    ]
-    return [[scores.get(label, 0.0) for label in classes] for scores in map(dict, entries)]

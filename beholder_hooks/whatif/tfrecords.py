@@ -22,7 +22,9 @@ def read(path: Path) -> Iterator[bytes]:
                 return
             length = _length(header)
             if length is None and number == 1:
-                raise InputError(f"{path.name} is not a TFRecord file; a table's name ends in .csv, .tsv or .jsonl")
+                raise InputError(
+                    f"{path.name} is not a TFRecord file; a table's name ends in .csv, .tsv, .json, .jsonl or .parquet"
+                )
             if length is None or length > _LARGEST:
                 raise InputError(f"record {number} of {path.name} has a damaged or too large length")
             data = file.read(length)

@@ -67,7 +67,7 @@ def test_a_table_gives_the_same_examples_however_it_was_saved(service, logdir, n
         ("a.csv", "1,2\n3,4\n", "add a header"),
         ("a.csv", "a,a\n1,2\n", "two columns named 'a'"),
         ("a.csv", "", "no examples"),
-        ("a.csv", "a,b\n" + "1,2\n" * 9 + "x,2\n", "line 11: 'x' is no number"),
+        ("a.json", '{"a": {"0": 1}}', 'orient="records"'),
         ("a.jsonl", '{"a": 1}\n{"a"', "line 2 is not JSON"),
         ("a.jsonl", '{"a": {"b": 1}}', "nested"),
         ("a.data", "a,b\n1,2\n" * 3, "not a TFRecord"),

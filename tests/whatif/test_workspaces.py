@@ -99,9 +99,9 @@ def test_optimised_thresholds_have_the_least_cost_or_equal_rates(page, served):
     tab.label("Cost ratio").press("Enter")
 
     def cost(threshold):
-        return (metrics.confusion_matrix(TRUTH, threshold <= SCORE) * [[0, 3], [1, 0]]).sum()
+        return np.where(threshold <= SCORE, 3 * (1 - TRUTH), TRUTH).sum()
 
-    assert cost(float(summary(tab)["All"]["Threshold"])) == min(cost(at / 100) for at in range(101))
+    assert cost(float(summary(tab)["All"]["Threshold"])) == min(map(cost, SCORE))
     for strategy, measure in (
         ("Demographic parity", lambda _, p: p.mean()),
         ("Equal opportunity", metrics.recall_score),
@@ -125,7 +125,7 @@ def test_regression_and_multi_class_figures_agree_with_scikit_learn(page, served
     assert list(map(float, list(summary(tab)["All"].values())[4:])) == pytest.approx(
         [each(A, LOGIT) for each in measures], rel=1e-3
     )
-    tab = opened(page.context.new_page(), served, "Performance", multi_class=1)
+    tab = opened(page, served, "Performance", multi_class=1)  # a link that is pasted into the open page
     tab.label("Ground truth").select_option(label="three")
     expected = metrics.confusion_matrix(THREE, np.argmax([-LOGIT, A * 0 + 0.5, LOGIT], axis=0))
     expect(tab(".confusion td")).to_have_text([str(count) for count in expected.ravel()])
@@ -145,10 +145,11 @@ def test_counterfactuals_partial_dependence_the_plot_and_feature_counts(page, se
         assert list(map(float, tab(".dependence td").all_text_contents())) == pytest.approx(expected, rel=1e-4)
     for label, choice in (("X axis", "a"), ("Y axis", "b"), ("Colour", "side")):
         tab.label(label).select_option(label=choice)
-    box = tab(".plot canvas").bounding_box()
-    tab(".plot canvas").click(
-        position={"x": box["width"] - 14, "y": 34 + (box["height"] - 70) * (B.max() - B[A.argmax()]) / np.ptp(B)}
-    )
+    position = {}
+    for axis, value in (("x", A.max()), ("y", B[A.argmax()])):
+        places = f"ticks => ticks.map(tick => [Number(tick.textContent), Number(tick.getAttribute('{axis}'))])"
+        position[axis] = np.interp(value, *np.transpose(tab(f".plot .{axis}").evaluate_all(places)))
+    tab(".plot canvas").click(position=position)
     expect(tab.label("Example")).to_have_value(str(A.argmax()))
     tab.frame.get_by_role("tab", name="Features").click()
     expect(tab(".cards section").nth(3)).to_contain_text(f"600 values · 0 missing · {(TRUTH == 0).sum()} zeros")
@@ -181,5 +182,10 @@ def test_the_demo_opens_on_two_models_whose_prediction_an_edit_flips(page, logdi
                 tab.label(name).fill(value)
             tab(".editor .primary").click()
             expect(tab(".results b")).to_have_text(["malignant", "benign"] * 2)
+            tab.frame.get_by_role("tab", name="Performance").click()
+            tab.label("Slice by").select_option(label="texture")
+            tab.label("Thresholds").select_option(label="Demographic parity")
+            accuracy = tab(".summary tbody tr").nth(1).locator("td").nth(3).text_content()
+            assert float(accuracy.removesuffix("%")) > 80, "the mlp's scores lie within 0.01 of 0 and 1"
         finally:
             demo.terminate()

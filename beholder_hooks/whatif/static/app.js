@@ -1,11 +1,16 @@
 // Ties the What-If page together: the set-up dialog, and three workspaces over one session.
 
-import { post } from "../shared/api.js";
 import { el } from "../shared/dom.js";
 import * as format from "../shared/format.js";
+import { download } from "./csv.js";
 import { Datapoints } from "./datapoints.js";
+import { carriedOver, copyOf, editsOf } from "./edits.js";
+import { exampleRows } from "./export.js";
 import { Features } from "./features.js";
+import { Memory } from "./memory.js";
+import { Models } from "./models.js";
 import { Performance } from "./performance.js";
+import { request } from "./requests.js";
 import { Session } from "./session.js";
 import { Setup } from "./setup.js";
 import { button } from "./widgets.js";
@@ -13,64 +18,119 @@ import { button } from "./widgets.js";
 const WORKSPACES = { "Datapoint editor": Datapoints, Performance, Features };
 
 export class App {
-  constructor(root, settings) {
-    this.setup = new Setup(settings, (choices) => this.load(choices));
+  constructor(root, settings, link) {
+    Object.assign(this, { given: settings.given, memory: new Memory(settings, link), errors: new Map() });
+    this.setup = new Setup(settings, this.memory, this);
     this.tabs = Object.keys(WORKSPACES).map((name) => button(name, () => this.open(name), { role: "tab", disabled: true }));
     this.progress = el("progress", { hidden: true, "aria-label": "Predicting" });
-    this.dialogProgress = el("progress", { hidden: true });
-    this.setup.submit.parentNode.prepend(this.dialogProgress);
-    [this.count, this.notices] = [el("span", { className: "hint" }), el("p", { className: "notice", hidden: true })];
+    [this.count, this.notices] = [el("span", { className: "hint" }), el("div", { className: "notice", hidden: true })];
     this.message = el("p", { className: "error", role: "alert" });
     this.main = el("main");
+    this.save = button("Download examples", () => this.download(), {
+      disabled: true,
+      title: "As CSV, with your edits and the predictions",
+    });
     const tabs = el("div", { role: "tablist" }, ...this.tabs);
-    const bar = el("nav", {}, tabs, this.progress, this.count, button("Set up", () => this.setup.node.showModal()));
-    root.append(bar, this.notices, this.message, this.main, this.setup.node);
-    this.setup.node.showModal();
+    const bar = el(
+      "nav",
+      {},
+      tabs,
+      this.progress,
+      this.count,
+      this.save,
+      button("Set up", () => this.setup.open()),
+    );
+    // The message stands last: above, it would move the button that is being clicked.
+    root.append(bar, this.notices, this.main, this.message, this.setup.node);
+    window.addEventListener(
+      "beforeunload",
+      (event) => this.session && editsOf(this.session).size && event.preventDefault(),
+    );
+    this.setup.open();
+    if (this.given) this.setup.load();
   }
 
-  async load({ data, labels, models }) {
-    const named = labels ? await post("labels", { path: labels }) : { labels: [], notices: [] };
-    if (JSON.stringify(data) !== this.loaded) {
-      const { examples, notices } = await post("examples", data);
-      this.session = new Session(examples, (share) => this.showProgress(share));
-      [this.loaded, this.dataNotices] = [JSON.stringify(data), notices];
-    }
-    this.notices.textContent = [...this.dataNotices, ...named.notices].join(" ");
-    this.notices.hidden = !this.notices.textContent;
-    this.session.useModels(models, named.labels);
+  /** Reads everything again. If that would lose edits, and they may not be discarded, it returns their number instead. */
+  async load({ data, labels, models, truth }, discard) {
+    const named = labels
+      ? await request("labels", { path: labels })
+      : { labels: this.given?.labels ?? [], notices: [] };
+    const { examples, columns, more, notices } = await request("examples", data);
+    const originals = examples.map(copyOf);
+    const { items, lost } = carriedOver(originals, this.session);
+    if (lost && !discard) return lost;
+    this.memory.view.truth = columns.some(({ name }) => name === truth) ? truth : "";
+    const asker = new Models(models, named.labels, this.memory.view.truth, (share) => this.showProgress(share));
+    const session = new Session({ originals, items, loaded: columns, asker, memory: this.memory });
     try {
-      await this.session.predict();
+      await session.predict();
     } finally {
-      this.workspaces = Object.fromEntries(Object.entries(WORKSPACES).map(([name, Kind]) => [name, new Kind(this, this.session)]));
-      this.message.textContent = "";
-      this.open("Datapoint editor");
+      const part = { more, sampled: data.ratio < 1 };
+      const place = this.workspaces?.["Datapoint editor"].place ?? 0;
+      Object.assign(this, { session, part, dataNotices: [...notices, ...named.notices], dismissed: new Set() });
+      this.workspaces = Object.fromEntries(
+        Object.entries(WORKSPACES).map(([name, Kind]) => [name, new Kind(this, session, place)]),
+      );
+      this.errors.clear();
+      this.save.disabled = false;
+      this.open(Object.hasOwn(WORKSPACES, session.view.workspace) ? session.view.workspace : "Datapoint editor");
     }
+    return 0;
+  }
+
+  download() {
+    download("examples.csv", exampleRows(this.session));
   }
 
   showProgress(share) {
-    for (const bar of [this.progress, this.dialogProgress]) Object.assign(bar, { hidden: share === null, value: share ?? 0 });
+    for (const bar of [this.progress, this.setup.progress])
+      Object.assign(bar, { hidden: share === null, value: share ?? 0 });
   }
 
   open(name) {
     this.current = name;
+    this.session.choose({ workspace: name });
     for (const tab of this.tabs) Object.assign(tab, { disabled: false, ariaSelected: tab.textContent === name });
     this.main.replaceChildren(this.workspaces[name].node);
+    this.showError();
     this.refresh();
   }
 
   refresh() {
     const { items } = this.session;
     const waiting = items.filter((item) => item.edited).length;
-    this.count.textContent = `${format.count(items.length)} examples${waiting ? `, ${waiting} edited since their prediction` : ""}`;
+    const noun = `${this.part.sampled ? "sampled " : ""}${items.length === 1 ? "example" : "examples"}`;
+    const examples = `${this.part.more ? "The first " : ""}${format.count(items.length)} ${noun}`;
+    this.count.textContent = examples + (waiting ? `, ${waiting} edited since their prediction` : "");
+    this.showNotices();
     this.workspaces[this.current].update();
   }
 
+  showNotices() {
+    const notices = [...this.session.notices, ...this.dataNotices].filter((notice) => !this.dismissed.has(notice));
+    const dismiss = () => {
+      for (const notice of notices) this.dismissed.add(notice);
+      this.showNotices();
+    };
+    const lines = el("div", {}, ...notices.map((notice) => el("div", {}, notice)));
+    this.notices.replaceChildren(lines, button("×", dismiss, { "aria-label": "Dismiss" }));
+    this.notices.hidden = !notices.length;
+  }
+
+  showError() {
+    this.message.textContent = this.errors.get(this.current) ?? "";
+  }
+
+  /** An error is shown in the workspace that caused it, also if it comes late. */
   async attempt(action) {
-    this.message.textContent = "";
+    const workspace = this.current;
+    this.errors.delete(workspace);
+    this.showError();
     try {
       await action();
     } catch (error) {
-      this.message.textContent = error.message;
+      this.errors.set(workspace, error.message);
+      this.showError();
     }
   }
 }

@@ -1,7 +1,6 @@
-// Groups a column's values: { names, of } with a group number for each example.
+// Groups a column's values: { names, of } with a group number for each example. Each name is true and distinct.
 
-import * as format from "../shared/format.js";
-import { extent } from "./widgets.js";
+import { extent, rangesOf } from "./scales.js";
 
 const isMissing = (value) => value === null || Number.isNaN(value);
 
@@ -11,20 +10,31 @@ export function tally(values) {
   return [...counts].sort((a, b) => b[1] - a[1]);
 }
 
-/** Few distinct values keep their own groups. Many numbers get `count` equal ranges, and many texts an "other". */
+/** A text that could be taken for one of our own names, or for another text, stands in quotes. */
+export const nameOf = (value) =>
+  typeof value === "string" && /^$|^["\s]|\s$|\s\s|\n| \/ |^(All|\(other\)|\(missing\))$/.test(value)
+    ? JSON.stringify(value)
+    : String(value);
+
+/** Few distinct values keep their own groups. Many numbers get `count` ranges, and many texts an "other". */
 export function bins(column, count, most = 10) {
   const { values, isNumber } = column;
   const common = tally(values).map(([value]) => value);
   let names, group;
   if (isNumber && common.length > most) {
-    const [low, high] = extent(values);
-    const edge = (at) => format.number(low + ((high - low) * at) / count);
-    names = Array.from({ length: count }, (_, at) => `${edge(at)} to ${edge(at + 1)}`);
-    group = (value) => Math.max(0, Math.min(count - 1, Math.floor((count * (value - low)) / (high - low))));
+    const finite = common.filter(Number.isFinite);
+    const infinite = (value) => (common.includes(value) ? [{ from: value, name: String(value) }] : []);
+    const ranges = [
+      ...infinite(-Infinity),
+      ...rangesOf(extent(finite), count, finite.every(Number.isInteger)),
+      ...infinite(Infinity),
+    ];
+    names = ranges.map(({ name }) => name);
+    group = (value) => ranges.findLastIndex(({ from }) => from <= value);
   } else {
     const kept = common.slice(0, most).sort((a, b) => (a < b ? -1 : 1));
     const places = new Map(kept.map((value, at) => [value, at]));
-    names = [...kept.map(String), ...(common.length > most ? ["(other)"] : [])];
+    names = [...kept.map(nameOf), ...(common.length > most ? ["(other)"] : [])];
     group = (value) => places.get(value) ?? kept.length;
   }
   const missing = names.length;

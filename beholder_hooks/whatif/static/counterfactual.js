@@ -1,7 +1,5 @@
 // The most similar example that a model treats differently.
 
-import { argmax } from "./session.js";
-
 function deviation(values) {
   const finite = values.filter(Number.isFinite);
   const mean = finite.reduce((sum, value) => sum + value, 0) / finite.length;
@@ -15,16 +13,19 @@ function deviation(values) {
 export function nearestCounterfactual(session, place, power, model) {
   const { items } = session;
   const own = items[place];
-  const names = session.features.filter(({ key }) => key !== session.truth).map(({ label }) => label);
+  const names = session.features.filter((column) => column !== session.truth).map(({ label }) => label);
   const numbers = (name) => items.flatMap(({ features }) => (features[name]?.kind === "bytes" ? [] : (features[name]?.values ?? []).map(Number)));
   const scales = names.map((name) => deviation(numbers(name)));
   const predicted = (item) => item.results[model].prediction;
   const known = items.filter((item) => item.results.length);
   const spread = session.isRegression && deviation(known.map(predicted));
-  const differs = (item) => (spread ? Math.abs(predicted(item) - predicted(own)) >= spread : argmax(predicted(item)) !== argmax(predicted(own)));
+  const differs = (at) =>
+    spread
+      ? Math.abs(predicted(items[at]) - predicted(own)) >= spread
+      : session.decide(at, model) !== session.decide(place, model);
   let [best, least] = [-1, Infinity];
   items.forEach((item, at) => {
-    if (!item.results.length || item.edited || !differs(item)) return;
+    if (!item.results.length || item.edited || !differs(at)) return;
     let distance = 0;
     names.forEach((name, which) => {
       const [a, b] = [own, item].map(({ features }) => features[name]?.values ?? []);

@@ -3,36 +3,56 @@
 import { clamp, el, setOptions } from "../shared/dom.js";
 import * as format from "../shared/format.js";
 import { nearestCounterfactual } from "./counterfactual.js";
-import { partialDependence } from "./dependence.js";
+import { Dependence } from "./dependence.js";
+import { copyOf } from "./edits.js";
 import { Plot } from "./plot.js";
-import { argmax } from "./session.js";
-import { parse, valuesTable } from "./values.js";
-import { button, field, table } from "./widgets.js";
+import { spelledApart } from "./scales.js";
+import { spelled } from "./thresholds.js";
+import { parse, textBox, valuesTable } from "./values.js";
+import { button, field, menu, table } from "./widgets.js";
 
 export class Datapoints {
-  constructor(app, session) {
-    Object.assign(this, { app, session, place: 0, other: -1 });
+  constructor(app, session, place) {
+    Object.assign(this, { app, session, place, other: -1 });
     this.plot = new Plot(session, (place) => this.select(place));
+    this.dependence = new Dependence(app, session, () => this.item);
     this.number = el("input", { type: "number", min: 0, onchange: () => this.select(this.number.valueAsNumber || 0) });
-    this.distance = el("select", { onchange: () => this.select(this.place) });
+    this.distance = menu(session, "distance", () => this.select(this.place));
     const norms = session.models.flatMap((_, at) => [1, 2].map((p) => [`${p},${at}`, `L${p}${session.models.length > 1 ? `, ${session.modelName(at)}` : ""}`]));
-    setOptions(this.distance, [["", "Off"], ...norms], "");
-    this.varied = el("select");
-    [this.results, this.values, this.dependence] = ["results", "", "dependence"].map((className) => el("div", { className }));
-    this.remove = button("Delete", () => this.splice(1));
-    const duplicate = button("Duplicate", () => this.splice(0, { ...this.item, before: [] }));
-    const predict = button("Predict", () => app.attempt(() => session.predict().finally(() => app.refresh())), { className: "primary" });
-    const vary = (items) => () => app.attempt(async () => this.dependence.replaceChildren(...(await partialDependence(session, session.find(this.varied.value), items()))));
+    this.distance.offer([["", "Off"], ...norms]);
+    this.truth = menu(session, "truth", () => app.refresh());
+    this.truthRow = el(
+      "div",
+      { className: "row truth" },
+      field("Ground truth", this.truth),
+      (this.truthHint = el("p")),
+    );
+    [this.results, this.values] = [el("div", { className: "results" }), el("div", { className: "scrolls" })];
+    // The second click of a double click would take the next example too.
+    this.remove = button("Delete", (event) => event.detail < 2 && this.splice(1));
+    const duplicate = button(
+      "Duplicate",
+      (event) => event.detail < 2 && this.splice(0, { ...this.item, before: [], isCopy: true }),
+    );
+    const predict = button("Predict", () => app.attempt(() => this.predict()), { className: "primary" });
+    const controls = el(
+      "div",
+      { className: "row" },
+      field("Example", this.number),
+      field("Nearest counterfactual", this.distance),
+      duplicate,
+      this.remove,
+      predict,
+    );
     const editor = el(
       "div",
       { className: "editor pane" },
-      el("div", { className: "row" }, field("Example", this.number), field("Nearest counterfactual", this.distance), duplicate, this.remove, predict),
+      controls,
+      this.truthRow,
       this.results,
       this.values,
       this.adder(),
-      el("h3", {}, "Partial dependence"),
-      el("div", { className: "row" }, field("Feature to vary", this.varied), button("This example", vary(() => [this.item])), button("All examples", vary(() => session.items))),
-      this.dependence,
+      this.dependence.node,
     );
     this.node = el("div", { className: "datapoints" }, editor, this.plot.node);
   }
@@ -41,22 +61,37 @@ export class Datapoints {
     return this.session.items[this.place];
   }
 
+  async predict() {
+    const refused = this.values.querySelector(":invalid");
+    if (refused) throw new Error(refused.validationMessage);
+    try {
+      await this.session.predict();
+    } finally {
+      // The user may have gone on typing while the model was slow.
+      const typing = this.values.contains(document.activeElement) && document.activeElement;
+      if (typing) typing.blur();
+      this.app.refresh();
+      if (typing)
+        [...this.values.querySelectorAll("input, textarea")].find((box) => box.ariaLabel === typing.ariaLabel)?.focus();
+    }
+  }
+
   adder() {
-    const [name, value, kind] = [el("input"), el("input"), el("select")];
+    const [name, value, kind] = [el("input"), textBox(), el("select")];
     setOptions(kind, [["float", "Decimal"], ["int64", "Whole number"], ["bytes", "Text"]], "float");
     const add = () => {
       const key = name.value.trim();
-      const like = this.session.items.find(({ features }) => Object.hasOwn(features, key))?.features[key] ?? { kind: kind.value };
+      const like = this.session.blank(key) ?? { kind: kind.value };
       if (key) this.change(key, (now) => [...now, parse(value.value, like.kind, key)], true, like);
     };
     return el("div", { className: "row" }, field("New feature", name), field("Its value", value), field("Its type", kind), button("Add", add));
   }
 
   /** A typed value leaves the table as it is, so that the click which ended the typing still lands. */
-  change(name, edit, redraw = true, like = this.item.features[name]) {
+  change(name, edit, redraw = true, like = this.item.features[name] ?? this.session.blank(name)) {
     this.app.attempt(() => {
-      const values = edit(Object.hasOwn(this.item.features, name) ? this.item.features[name].values : []);
-      const features = { ...this.item.features, [name]: { ...like, values } };
+      const values = edit(this.item.features[name]?.values ?? []);
+      const features = copyOf({ ...this.item.features, [name]: { ...like, values } });
       if (values === null) delete features[name];
       this.session.edit(this.item, features);
       this.keepTable = !redraw;
@@ -65,56 +100,85 @@ export class Datapoints {
   }
 
   splice(count, ...added) {
-    this.session.items.splice(this.place + added.length, count, ...added);
     this.place += added.length;
-    this.session.changed();
+    this.session.splice(this.place, count, ...added);
     this.app.refresh();
   }
 
   update() {
-    const options = this.session.features.map(({ key, label }) => [key, label]);
-    setOptions(this.varied, options, this.varied.value || options[0]?.[0]);
+    this.truth.offer([["", "(none)"], ...this.session.features.map(({ label }) => label)]);
     this.plot.update();
     this.select(this.place);
   }
 
   select(place) {
     const { session } = this;
-    if (place !== this.place) this.dependence.replaceChildren();
     this.place = this.number.value = clamp(Math.round(place), 0, session.items.length - 1);
     this.remove.disabled = session.items.length < 2;
     const wanted = this.distance.value && this.item.results.length;
-    if (!this.keepTable) this.other = wanted ? nearestCounterfactual(session, this.place, ...this.distance.value.split(",").map(Number)) : -1;
+    this.truthRow.hidden = !wanted;
+    this.truthHint.className = session.truth ? "hint" : "notice";
+    this.truthHint.textContent = session.truth
+      ? "It is left out of the distance."
+      : "If a column holds the right answers, choose it. Until then it counts in the distance.";
+    if (!this.keepTable)
+      this.other = wanted
+        ? nearestCounterfactual(session, this.place, ...this.distance.value.split(",").map(Number))
+        : -1;
     const other = session.items[this.other];
     this.plot.mark(this.place, this.other);
+    this.dependence.update();
     this.results.replaceChildren(...this.predictions(other, wanted));
     if (!this.keepTable) this.values.replaceChildren(valuesTable(session, this.item, other, (...edit) => this.change(...edit)));
     this.keepTable = false;
   }
 
   predictions(other, wanted) {
-    const { session, item } = this;
-    if (!item.results.length) return [el("p", { className: "notice" }, "No prediction yet. Check the set-up, then press Predict.")];
-    const columns = [["Before", item.before], [item.before.length ? "After" : "Prediction", item.results], [`Example ${this.other}`, other?.results ?? []]];
+    const { session, item, place } = this;
+    if (!item.results.length)
+      return [el("p", { className: "notice" }, "No prediction yet. Check the set-up, then press Predict.")];
+    const columns = [
+      ["Before", item.before, place],
+      [item.before.length ? "After" : "Prediction", item.results, place],
+      [`Example ${this.other}`, other?.results ?? [], this.other],
+    ];
     const shown = columns.filter(([, results]) => results.length);
     const rows = item.results.flatMap(({ extras }, at) => [
-      [session.modelName(at), ...shown.map(([, results]) => this.spell(results[at].prediction))],
+      [session.modelName(at), ...shown.map(([, results, whose]) => this.spell(results[at].prediction, whose, at))],
       ...Object.keys(extras).map((name) => [el("span", { className: "hint" }, name), ...shown.map(([, results]) => format.number(results[at].extras[name], 4))]),
     ]);
     return [
       table(["Model", ...shown.map(([name]) => name)], rows),
-      // Its room is always kept: if the table moved, the click that ends an edit would miss its button.
+      // Their room is always kept: if the table moved, the click that ends an edit would miss its button.
+      el("p", { className: "hint threshold", hidden: !session.isBinary }, session.isBinary && this.rule()),
       el("p", { className: "edited", style: item.edited ? "" : "visibility: hidden" }, "Edited since this prediction. Press Predict."),
       ...(wanted && !other ? [el("p", { className: "notice" }, "No example gets a different prediction.")] : []),
     ];
   }
 
-  spell(prediction) {
+  rule() {
     const { session } = this;
-    if (session.isRegression) return format.number(prediction, 5);
-    const most = session.isBinary ? 1 : Number(session.models[0].max_classes) || prediction.length;
-    const order = prediction.map((_, at) => at).sort((a, b) => prediction[b] - prediction[a]).slice(0, most);
-    const line = (at) => el("div", {}, el(at === argmax(prediction) ? "b" : "span", {}, session.className(at)), ` ${prediction[at].toFixed(3)}`);
-    return el("div", {}, ...order.map(line));
+    const own = session.thresholds.map(({ of }) => spelled(of[this.place]));
+    const thresholds =
+      new Set(own).size > 1 ? own.map((each, at) => `${each} (${session.modelName(at)})`).join(" or ") : own[0];
+    return `Predicted ${session.classes.names[1]} if its score is at least ${thresholds}.`;
+  }
+
+  spell(prediction, place, model) {
+    const { session } = this;
+    if (session.isRegression) return spelledApart([prediction], 5)[0];
+    const decided = session.decide(place, model, prediction);
+    const order = session.isBinary
+      ? [decided]
+      : prediction.map((_, at) => at).sort((a, b) => prediction[b] - prediction[a]);
+    const most = Number(session.models[0].max_classes) || order.length;
+    const line = (at) =>
+      el("div", {}, el(at === decided ? "b" : "span", {}, session.classes.names[at]), ` ${prediction[at].toFixed(3)}`);
+    return el(
+      "div",
+      {},
+      ...order.slice(0, most).map(line),
+      most < order.length && el("div", { className: "hint" }, `and ${order.length - most} more`),
+    );
   }
 }

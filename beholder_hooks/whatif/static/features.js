@@ -3,8 +3,8 @@
 import { el } from "../shared/dom.js";
 import * as format from "../shared/format.js";
 import { bins, tally } from "./bins.js";
+import { extent, spelledApart } from "./scales.js";
 import { first } from "./session.js";
-import { extent } from "./widgets.js";
 
 export class Features {
   constructor(app, session) {
@@ -24,7 +24,11 @@ export class Features {
       const finite = values.filter(Number.isFinite);
       const mean = finite.reduce((sum, value) => sum + value, 0) / finite.length;
       facts.push(`${format.count(values.filter((value) => value === 0).length)} zeros`);
-      if (finite.length) facts.push(`mean ${format.number(mean)}`, extent(finite).map((each) => format.number(each)).join(" to "));
+      if (finite.length)
+        facts.push(
+          `mean ${spelledApart([mean, ...extent(finite)], 4)[0]}`,
+          spelledApart(extent(finite), 6).join(" to "),
+        );
     } else facts.push(`${format.count(tally(values).length)} distinct`);
     const { names, of } = bins({ values, isNumber }, 8, 8);
     const counts = names.map(() => 0);

@@ -44,7 +44,7 @@ export function rates(tn, fp, fn, tp) {
 
 export function confusion(truths, predicted, classes) {
   const matrix = Array.from({ length: classes }, () => Array(classes).fill(0));
-  truths.forEach((truth, at) => matrix[truth][predicted[at]]++);
+  truths.forEach((truth, at) => truth < classes && matrix[truth][predicted[at]]++);
   return matrix;
 }
 

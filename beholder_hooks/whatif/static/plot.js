@@ -1,23 +1,29 @@
 // All examples as points: placed, binned and coloured by any column.
 
-import { el, setOptions } from "../shared/dom.js";
-import * as format from "../shared/format.js";
+import { el, svg } from "../shared/dom.js";
+import { Axes } from "./axes.js";
 import { bins } from "./bins.js";
-import { COLOURS, extent, field, legend } from "./widgets.js";
+import { axisOf, extent } from "./scales.js";
+import { COLOURS, field, legend, menu } from "./widgets.js";
 
-const CHOICES = { x: "X axis", y: "Y axis", across: "Bin across", down: "Bin down", colour: "Colour" };
-const [LEFT, TOP, BOTTOM, PAD] = [104, 20, 22, 14];
+const CHOICES = { x: "X axis", y: "Y axis", colour: "Colour", across: "Bin across", down: "Bin down" };
+const MOST_CATEGORIES = 20; // along an axis
 const scatter = (at, seed) => (at * seed) % 1; // spreads points evenly, and the same way each time
 
 export class Plot {
   constructor(session, select) {
     this.session = session;
-    this.selects = Object.fromEntries(Object.keys(CHOICES).map((key) => [key, el("select", { onchange: () => this.draw() })]));
+    this.selects = Object.fromEntries(Object.keys(CHOICES).map((key) => [key, menu(session, key, () => this.draw())]));
     this.canvas = el("canvas", { role: "img", "aria-label": "All examples", onclick: (event) => select(this.nearest(event)) });
+    this.axes = svg("svg");
     this.rings = [el("div", { className: "ring" }), el("div", { className: "ring other" })];
-    this.area = el("div", { className: "area" }, this.canvas, ...this.rings);
+    this.area = el("div", { className: "area" }, this.canvas, this.axes, ...this.rings);
     this.legend = el("div");
-    const controls = el("div", { className: "row" }, ...Object.entries(CHOICES).map(([key, label]) => field(label, this.selects[key])));
+    const controls = el(
+      "div",
+      { className: "menus" },
+      ...Object.entries(CHOICES).map(([key, label]) => field(label, this.selects[key])),
+    );
     this.node = el("div", { className: "plot pane" }, controls, this.legend, this.area);
     this.defaults = { x: "score:0", y: session.models.length > 1 ? "score:1" : "", colour: session.isRegression ? "score:0" : "class:0" };
     this.marked = [];
@@ -26,55 +32,63 @@ export class Plot {
 
   update() {
     const options = [["", "(none)"], ...this.session.columns.map(({ key, label }) => [key, label])];
-    for (const [key, select] of Object.entries(this.selects)) setOptions(select, options, select.length ? select.value : (this.defaults[key] ?? ""));
+    for (const [key, select] of Object.entries(this.selects)) select.offer(options, this.defaults[key]);
     this.draw();
   }
 
-  /** For each example a share from 0 to 1, and labels at some shares. Missing values lie just before 0. */
-  axis(key, seed) {
+  /** For each example a share from 0 to 1, and about `count` ticks. Missing values lie before the others. */
+  axis(key, seed, count) {
     const column = this.session.find(this.selects[key].value);
-    if (!column) return { shares: this.session.items.map((_, at) => scatter(at, seed)), ticks: [] };
+    if (!column) return { title: "", shares: this.session.items.map((_, at) => scatter(at, seed)), ticks: [] };
     if (!column.isNumber) {
-      const { names, of } = bins(column, 5);
-      return { shares: of.map((group, at) => (group + 0.15 + 0.7 * scatter(at, seed)) / names.length), ticks: names.map((name, at) => [(at + 0.5) / names.length, name]) };
+      const { names, of } = bins(column, 5, MOST_CATEGORIES);
+      const shares = of.map((group, at) => (group + 0.15 + 0.7 * scatter(at, seed)) / names.length);
+      return {
+        title: column.label,
+        shares,
+        ticks: names.map((text, at) => ({ share: (at + 0.5) / names.length, text })),
+      };
     }
-    const [low, high] = extent(column.values);
-    const start = column.values.every(Number.isFinite) ? 0 : 0.12;
-    const share = (value) => (Number.isFinite(value) ? start + (1 - start) * (high > low ? (value - low) / (high - low) : 0.5) : 0);
-    const ticks = [low, (low + high) / 2, high].map((value) => [share(value), format.number(value)]);
-    return { shares: column.values.map(share), ticks: start ? [[0, "none"], ...ticks] : ticks };
+    const finite = column.values.filter(Number.isFinite);
+    const scale = axisOf(extent(finite), Math.min(count, 8), finite.every(Number.isInteger));
+    const start = finite.length === column.values.length ? 0 : Math.max(0.12, 1 / (scale.ticks.length + 1));
+    const shifted = (share) => start + (1 - start) * share;
+    const ticks = scale.ticks.map(({ share, text }) => ({ share: shifted(share), text }));
+    const shares = column.values.map((value) => (Number.isFinite(value) ? shifted(scale.share(value)) : 0));
+    return {
+      title: column.label,
+      shares,
+      ticks: start
+        ? [
+            { share: 0, text: column.values.some((value) => Math.abs(value) === Infinity) ? "not finite" : "missing" },
+            ...ticks,
+          ]
+        : ticks,
+    };
   }
 
   groups(key, count) {
     const column = this.session.find(this.selects[key].value);
-    return column ? bins(column, count) : { names: [""], of: this.session.items.map(() => 0) };
+    return column
+      ? { title: column.label, ...bins(column, count) }
+      : { title: "", names: [""], of: this.session.items.map(() => 0) };
   }
 
   draw() {
     const colour = this.groups("colour", 5);
-    this.legend.replaceChildren(legend(colour.names));
+    this.legend.replaceChildren(colour.title ? legend(colour.names) : "");
     const { clientWidth: width, clientHeight: height } = this.area;
     if (!width || !this.selects.x.length) return;
     const context = Object.assign(this.canvas, { width: width * devicePixelRatio, height: height * devicePixelRatio }).getContext("2d");
     context.scale(devicePixelRatio, devicePixelRatio);
-    const [x, y, across, down] = [this.axis("x", 0.7548777), this.axis("y", 0.5698403), this.groups("across", 4), this.groups("down", 4)];
-    const [wide, high] = [(width - LEFT) / across.names.length, (height - TOP - BOTTOM) / down.names.length];
-    const left = (bin, share) => LEFT + bin * wide + PAD + share * (wide - 2 * PAD);
-    const top = (bin, share) => TOP + (bin + 1) * high - PAD - share * (high - 2 * PAD);
-    const style = getComputedStyle(this.area);
-    Object.assign(context, { font: "11px sans-serif", fillStyle: style.color, strokeStyle: style.borderTopColor, textAlign: "center", textBaseline: "middle" });
-    across.names.forEach((name, column) => {
-      context.fillText(name.slice(0, 30), left(column, 0.5), 10, wide - 6);
-      if (wide > 110) for (const [share, text] of x.ticks) context.fillText(text.slice(0, 16), left(column, share), height - 10, wide / x.ticks.length);
-      down.names.forEach((_, row) => context.strokeRect(LEFT + column * wide + 2.5, TOP + row * high + 2.5, wide - 5, high - 5));
-    });
-    down.names.forEach((name, row) => {
-      context.textAlign = "left";
-      context.fillText(name.slice(0, 20), 0, top(row, 0.75), LEFT - 6);
-      context.textAlign = "right";
-      if (high > 60) for (const [share, text] of y.ticks) context.fillText(text.slice(0, 14), LEFT - 3, top(row, share));
-    });
-    this.points = x.shares.map((share, at) => [left(across.of[at], share), top(down.of[at], y.shares[at])]);
+    const [across, down] = [this.groups("across", 4), this.groups("down", 4)];
+    const [x, y] = [(room) => this.axis("x", 0.7548777, room / 90), (room) => this.axis("y", 0.5698403, room / 70)];
+    const axes = new Axes(width, height, { x, y, across, down });
+    this.axes.replaceChildren(...axes.draw());
+    this.points = axes.x.shares.map((share, at) => [
+      axes.left(across.of[at], share),
+      axes.top(down.of[at], axes.y.shares[at]),
+    ]);
     const size = this.points.length > 3000 ? 3 : 6;
     context.globalAlpha = 0.75;
     this.points.forEach(([a, b], at) => {

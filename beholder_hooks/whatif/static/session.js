@@ -1,9 +1,8 @@
-// The loaded examples, their edits and their predictions. An item is { features, results, before, edited }.
+// The loaded examples, their edits and predictions, and what the user has chosen to see. edits.js describes an item.
 
-import { post } from "../shared/api.js";
-
-const BATCH = 500;
-const BATCH_CHARACTERS = 8e6;
+import { Classes } from "./classes.js";
+import { thresholdsOf } from "./thresholds.js";
+import { amountsOf, classesOf } from "./truths.js";
 
 export const argmax = (scores) => scores.reduce((best, score, at) => (score > scores[best] ? at : best), 0);
 
@@ -15,84 +14,31 @@ export function first(feature) {
   return feature.kind === "bytes" ? value : Number(value);
 }
 
+// The choices on which the ground truth depends, and those on which the decisions do.
+const FOR_TRUTHS = ["truth", "matches"];
+const FOR_DECISIONS = [...FOR_TRUTHS, "threshold", "strategy", "ratio", "by", "andBy"];
+
 export class Session {
-  constructor(examples, onProgress) {
-    this.items = examples.map((features) => ({ features, results: [], before: [], edited: false }));
-    this.onProgress = onProgress;
-    this.truth = "";
+  /** `loaded` describes the columns of `originals`. `asker` is a Models. */
+  constructor({ originals, items, loaded, asker, memory }) {
+    Object.assign(this, { originals, items, loaded, asker, memory, view: memory.view, models: asker.settings });
+    this.isRegression = this.models[0].model_type === "regression";
+    this.version = 0; // counts the edits
+    this.predicting = Promise.resolve();
+    this.cache = new Map();
   }
 
-  /** New models keep the examples and their edits. */
-  useModels(models, labels) {
-    [this.models, this.labels, this.classes] = [models, labels, []];
-    this.isRegression = models[0].model_type === "regression";
-    for (const item of this.items) Object.assign(item, { results: [], before: [] });
-    this.changed();
+  cached(key, make) {
+    if (!this.cache.has(key)) this.cache.set(key, make());
+    return this.cache.get(key);
   }
 
-  changed() {
-    this.cache = null;
-  }
-
-  get classCount() {
-    return this.items.find((item) => item.results.length)?.results[0].prediction.length ?? 0;
-  }
-
-  get isBinary() {
-    return this.classCount === 2 && !this.models[0].multi_class;
-  }
-
-  className(at) {
-    const served = this.classes[at];
-    return served === undefined || served === String(at) ? (this.labels[at] ?? `class ${at}`) : served;
-  }
-
-  modelName(at) {
-    const names = this.models.map((model) => model.model_name);
-    return names[at] && new Set(names).size === names.length ? names[at] : `model ${at + 1}`;
-  }
-
-  /** For each model, a result for each example. */
-  async ask(examples) {
-    const answers = [];
-    try {
-      for (const [at, model] of this.models.entries()) {
-        const results = [];
-        while (results.length < examples.length) {
-          this.onProgress((at + results.length / examples.length) / this.models.length);
-          let room = BATCH_CHARACTERS;
-          const fits = (example, place) => (room -= JSON.stringify(example).length) > 0 || !place;
-          const batch = examples.slice(results.length, results.length + BATCH).filter(fits);
-          const reply = await post("predict", { model, examples: batch, classes: this.classes });
-          this.classes = reply.classes;
-          results.push(...reply.results);
-        }
-        answers.push(results);
-      }
-    } finally {
-      this.onProgress(null);
-    }
-    // A model that names only its best classes may have named new ones in a later batch.
-    for (const { prediction } of answers.flat()) while (prediction.length < this.classes.length) prediction.push(0);
-    return answers;
-  }
-
-  /** Nothing changes unless every model answers, so a failure keeps the edits. */
-  async predict() {
-    const due = this.items.filter((item) => item.edited || !item.results.length);
-    const sent = due.map((item) => item.features);
-    const answers = await this.ask(sent);
-    const widths = new Set(answers.flat().map(({ prediction }) => prediction.length));
-    if (widths.size > 1) throw new Error(`The models give different numbers of classes: ${[...widths].join(" and ")}.`);
-    due.forEach((item, at) => {
-      Object.assign(item, { before: item.results, results: answers.map((each) => each[at]), edited: item.features !== sent[at] });
-    });
-    this.changed();
-    if (this.labels.length && !this.isRegression && this.labels.length !== this.classCount) {
-      const message = `The label dictionary has ${this.labels.length} names for ${this.classCount} classes, so it is not used.`;
-      this.labels = [];
-      throw new Error(`${message} Has it a title or a header line?`);
-    }
+  choose(choices) {
+    Object.assign(this.view, choices);
+    this.memory.save();
+    const touches = (keys) => keys.some((key) => key in choices);
+    if (touches(FOR_TRUTHS)) this.cache.delete("truths");
+    if (touches(FOR_DECISIONS)) for (const key of ["thresholds", "decisions"]) this.cache.delete(key);
   }
 
   edit(item, features) {
@@ -100,41 +46,170 @@ export class Session {
     this.changed();
   }
 
+  splice(place, count, ...added) {
+    this.items.splice(place, count, ...added);
+    this.changed();
+  }
+
+  changed() {
+    this.version++;
+    this.cache.clear();
+  }
+
+  /** One at a time: a second click then finds nothing due, and leaves Before as it is. */
+  predict() {
+    return (this.predicting = this.predicting.catch(() => {}).then(() => this.predictDue()));
+  }
+
+  /** Nothing changes unless every model answers, so a failure keeps the edits. */
+  async predictDue() {
+    const due = this.items.filter((item) => item.edited || !item.results.length);
+    const sent = due.map((item) => item.features);
+    const answers = await this.asker.ask(sent, this.schema);
+    const kept = this.items.flatMap((item) => item.results);
+    if (this.asker.partial) this.asker.pad(kept);
+    const widths = new Set([...kept, ...answers.flat()].map(({ prediction }) => prediction.length));
+    if (widths.size > 1)
+      throw new Error(`The predictions have different numbers of classes: ${[...widths].join(" and ")}.`);
+    due.forEach((item, at) => {
+      Object.assign(item, { before: item.results, results: answers.map((each) => each[at]), edited: item.features !== sent[at] });
+    });
+    this.cache.clear();
+  }
+
+  /** The columns as they were loaded, and then the features that the user has added. */
+  get schema() {
+    return this.cached("schema", () => {
+      const columns = new Map(this.loaded.map((column) => [column.name, column]));
+      for (const { features } of this.items) {
+        for (const name in features)
+          if (!columns.has(name)) columns.set(name, { name, type: features[name].kind ?? "float", missing: 1 });
+      }
+      return [...columns.values()];
+    });
+  }
+
+  /** An empty feature of that name's kind. */
+  blank(name) {
+    const like = this.items.find(({ features }) => features[name]?.kind)?.features[name];
+    const type = this.schema.find((column) => column.name === name)?.type;
+    return like || type ? { ...(like ?? { kind: type === "bool" ? "bytes" : type }), values: [] } : null;
+  }
+
+  get classes() {
+    return this.cached("classes", () => {
+      const count = this.items.find((item) => item.results.length)?.results[0].prediction.length ?? 0;
+      return new Classes(count, this.asker.classes.slice(0, count), this.asker.labels, this.asker.partial);
+    });
+  }
+
+  get hasProbabilities() {
+    const inRange = ({ prediction }) => prediction.every((score) => score >= 0 && score <= 1);
+    return this.cached("probabilities", () => this.items.every(({ results }) => results.every(inRange)));
+  }
+
+  get hasTwoClasses() {
+    return this.classes.count === 2 && !this.asker.partial && !this.models[0].multi_class;
+  }
+
+  /** Whether a threshold decides the class. */
+  get isBinary() {
+    return this.hasTwoClasses && this.hasProbabilities;
+  }
+
+  get notices() {
+    return [
+      this.classes.notice,
+      this.hasTwoClasses &&
+        !this.hasProbabilities &&
+        "The scores are not probabilities, so there is no threshold: the higher score wins.",
+      this.asker.revisions.size > 1 &&
+        "The function has changed since the other examples were predicted. Press Set up, then Load and predict.",
+    ].filter(Boolean);
+  }
+
+  modelName(at) {
+    const names = this.models.map((model) => model.model_name);
+    return names[at] && new Set(names).size === names.length ? names[at] : `model ${at + 1}`;
+  }
+
+  /** The ground truth's column, if one is chosen and these examples have it. */
+  get truth() {
+    return this.features.find(({ label }) => label === this.view.truth);
+  }
+
+  /** The user's own matches of values to classes hold for one ground truth and one list of classes. */
+  get matchesKey() {
+    return JSON.stringify([this.view.truth, this.classes.names]);
+  }
+
+  get matches() {
+    return new Map(this.view.matches?.key === this.matchesKey ? this.view.matches.pairs : []);
+  }
+
+  get truths() {
+    return this.cached("truths", () => {
+      if (!this.truth) return null;
+      if (this.isRegression) return amountsOf(this.truth.values);
+      const best = this.items.map(({ results }) => (results.length ? argmax(results[0].prediction) : NaN));
+      return classesOf(this.truth.values, this.classes, best, this.matches);
+    });
+  }
+
+  get thresholds() {
+    return this.cached("thresholds", () => thresholdsOf(this));
+  }
+
+  /** The class that a model's scores stand for, for the example at that place. */
+  decide(place, model, scores = this.items[place].results[model].prediction) {
+    return this.isBinary ? Number(scores[1] >= this.thresholds[model].of[place]) : argmax(scores);
+  }
+
   /** Everything that examples can be placed, coloured or sliced by: { key, label, values, isNumber }. */
   get columns() {
-    if (this.cache) return this.cache;
-    const keys = (pick) => {
-      const found = new Set();
-      for (const item of this.items) for (const key in pick(item)) found.add(key);
-      return [...found];
+    return [...this.features, ...this.decisions, ...this.answers];
+  }
+
+  find(key) {
+    const columns = key?.startsWith("class:") ? this.decisions : [...this.features, ...this.answers];
+    return columns.find((column) => column.key === key);
+  }
+
+  get features() {
+    const column = ({ name }) => this.column(`feature:${name}`, name, (item) => first(item.features[name]));
+    return this.cached("features", () => this.schema.map(column));
+  }
+
+  get decisions() {
+    const column = (_, at) =>
+      this.answer(at, "class", "Predicted class", (_, place) => this.classes.names[this.decide(place, at)]);
+    return this.cached("decisions", () => (this.isRegression ? [] : this.models.map(column)));
+  }
+
+  get answers() {
+    const score = (at) => {
+      if (this.isRegression) return this.answer(at, "score", "Prediction", (result) => result.prediction);
+      if (this.isBinary)
+        return this.answer(at, "score", `Score of ${this.classes.names[1]}`, (result) => result.prediction[1]);
+      return this.answer(at, "score", "Top score", ({ prediction }) => prediction[argmax(prediction)]);
     };
-    const columns = keys((item) => item.features).map((name) => this.column(`feature:${name}`, name, (item) => first(item.features[name])));
-    this.models.forEach((_, at) => {
-      const add = (key, label, pick) => {
-        const suffix = this.models.length > 1 ? ` (${this.modelName(at)})` : "";
-        columns.push(this.column(`${key}:${at}`, label + suffix, ({ results }) => (results[at] ? (pick(results[at]) ?? null) : null)));
-      };
-      if (this.isRegression) add("score", "Prediction", (result) => result.prediction);
-      else {
-        add("class", "Predicted class", (result) => this.className(argmax(result.prediction)));
-        if (this.isBinary) add("score", `Score of ${this.className(1)}`, (result) => result.prediction[1]);
-        else add("score", "Top score", (result) => Math.max(...result.prediction));
-      }
-      for (const name of keys((item) => item.results[at]?.extras)) add(`extra:${name}`, name, (result) => result.extras[name]);
-    });
-    return (this.cache = columns);
+    const extras = (at) => {
+      const names = new Set(this.items.flatMap(({ results }) => Object.keys(results[at]?.extras ?? {})));
+      return [...names].map((name) => this.answer(at, `extra:${name}`, name, (result) => result.extras[name]));
+    };
+    return this.cached("answers", () => this.models.flatMap((_, at) => [score(at), ...extras(at)]));
+  }
+
+  /** The model's name comes first, because a narrow menu cuts off the end. */
+  answer(model, key, label, pick) {
+    const full = this.models.length > 1 ? `${this.modelName(model)}: ${label}` : label;
+    return this.column(`${key}:${model}`, full, ({ results }, place) =>
+      results[model] ? (pick(results[model], place) ?? null) : null,
+    );
   }
 
   column(key, label, pick) {
     const values = this.items.map(pick);
     return { key, label, values, isNumber: values.every((value) => value === null || typeof value === "number") };
-  }
-
-  find(key) {
-    return this.columns.find((column) => column.key === key);
-  }
-
-  get features() {
-    return this.columns.filter((column) => column.key.startsWith("feature:"));
   }
 }

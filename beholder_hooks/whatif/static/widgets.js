@@ -1,7 +1,7 @@
 // Small parts that the workspaces share.
 
-import { el, svg } from "../shared/dom.js";
-import * as format from "../shared/format.js";
+import { el, setOptions, svg } from "../shared/dom.js";
+import { axisOf, extent } from "./scales.js";
 
 export const COLOURS = ["#3b82d6", "#e8762b", "#2aa876", "#cc5fa0", "#b59a1a", "#56b4e9", "#8a63d2", "#d6453d", "#7a8b3a", "#8d6e63", "#17a2b8", "#777"];
 
@@ -11,6 +11,20 @@ export function field(label, control) {
 }
 
 export const button = (text, onclick, properties = {}) => el("button", { type: "button", onclick, ...properties }, text);
+
+/** A menu for one of the session's choices. `offer()` sets its options, and shows `usual` unless the choice is among them. */
+export function menu(session, key, onChange) {
+  const select = el("select");
+  select.onchange = () => {
+    session.choose({ [key]: select.value });
+    onChange();
+  };
+  select.offer = (options, usual = "") => {
+    const chosen = session.view[key];
+    setOptions(select, options, options.some((option) => [option].flat()[0] === chosen) ? chosen : usual);
+  };
+  return select;
+}
 
 export const percent = (share) => (Number.isFinite(share) ? `${(100 * share).toFixed(1)}%` : "–");
 
@@ -23,37 +37,50 @@ export function table(head, rows, className = "") {
 export const legend = (names) =>
   el("div", { className: "legend" }, ...names.map((name, at) => el("span", {}, el("i", { style: `background: ${COLOURS[at % COLOURS.length]}` }), name)));
 
-export function extent(values) {
-  let [low, high] = [Infinity, -Infinity];
-  for (const value of values) if (Number.isFinite(value)) [low, high] = [Math.min(low, value), Math.max(high, value)];
-  return low <= high ? [low, high] : [0, 1];
-}
-
-/** `lines` are lists of [x, y]. `names` replaces the numbers along the x axis. */
-export function lineChart({ title, lines, x, y, names, marks = [], square = false }) {
-  const [width, height, left, bottom] = [square ? 250 : 380, 210, 46, 36];
-  const ranges = [0, 1].map((axis) => (square ? [0, 1] : extent(lines.flat().map((point) => point[axis]))));
-  const share = (value, [low, high]) => (high > low ? (value - low) / (high - low) : 0.5);
-  const place = ([a, b]) => [left + share(a, ranges[0]) * (width - left - 22), 8 + (1 - share(b, ranges[1])) * (height - bottom - 8)];
-  const text = (content, [a, b], anchor, more) => svg("text", { x: a, y: b, "text-anchor": anchor, ...more }, content);
-  const ticks = ([low, high]) => [...new Set([low, (low + high) / 2, high])];
-  const across = (names ? names.map((_, at) => at) : ticks(ranges[0])).map((at) =>
-    text(names ? names[at].slice(0, Math.floor(52 / names.length)) : format.number(at), [place([at, 0])[0], height - 21], "middle"),
-  );
+/** `lines` are lists of [x, y]. `x` and `y` are the axes' titles. */
+export function lineChart({ title, lines, x, y, marks = [], square = false, whole = false }) {
+  const points = lines.flat();
+  const [xs, ys] = [0, 1].map((axis) => (square ? [0, 1] : extent(points.map((point) => point[axis]))));
+  const [across, up] = [axisOf(xs, square ? 2 : 4, whole), axisOf(ys, square ? 2 : 4)];
+  const left = 26 + 6.5 * Math.max(...up.ticks.map(({ text }) => text.length));
+  const [width, height, right, bottom] = [square ? 250 : 480, 220, square ? 22 : 36, 38];
+  const [placeX, placeY] = [
+    (share) => left + share * (width - left - right),
+    (share) => 8 + (1 - share) * (height - bottom - 8),
+  ];
+  const place = ([a, b]) => [placeX(across.share(a)), placeY(up.share(b))];
+  const text = (content, a, b, anchor, more) => svg("text", { x: a, y: b, "text-anchor": anchor, ...more }, content);
   const chart = svg(
     "svg",
-    { width, height, role: "img", "aria-label": title },
-    ...ticks(ranges[1]).flatMap((at) => [
-      svg("path", { class: "rule", d: `M${left} ${place([0, at])[1]}H${width - 22}` }),
-      text(format.number(at), [left - 5, place([0, at])[1] + 4], "end"),
+    { width, viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": title },
+    ...up.ticks.flatMap((tick) => [
+      svg("path", { class: "rule", d: `M${left} ${placeY(tick.share)}H${width - right}` }),
+      text(tick.text, left - 5, placeY(tick.share) + 4, "end"),
     ]),
-    ...across,
-    text(x, [(width + left - 22) / 2, height - 4], "middle"),
+    ...across.ticks.map((tick) => text(tick.text, placeX(tick.share), height - 23, "middle")),
+    text(x, placeX(0.5), height - 5, "middle", { class: "title" }),
+    text(y, -placeY(0.5), 11, "middle", { class: "title", transform: "rotate(-90)" }),
     ...lines.map((line, at) => {
-      const points = [...new Set(line.map((point) => place(point).map(Math.round).join()))];
-      return svg("polyline", { points: points.join(" "), stroke: COLOURS[at % COLOURS.length] });
+      const corners = [...new Set(line.map((point) => place(point).map(Math.round).join()))];
+      return svg("polyline", { points: `${corners[0]} ${corners.join(" ")}`, stroke: COLOURS[at % COLOURS.length] });
     }),
     ...marks.map((point, at) => svg("circle", { cx: place(point)[0], cy: place(point)[1], r: 4, fill: COLOURS[at] })),
   );
-  return el("figure", {}, el("figcaption", {}, el("b", {}, title), ` ${y}`), chart);
+  return el("figure", {}, el("figcaption", {}, el("b", {}, title)), chart);
+}
+
+/** A bar for each name in each of `lists`. Categories have no order that a line could follow, and may have long names. */
+export function barChart({ title, names, lists, spell }) {
+  const [low, high] = extent([0, ...lists.flat()]);
+  const share = (amount) => `${(100 * amount) / (high - low || 1)}%`;
+  const bar = (value, at) => {
+    const style = `margin-left: ${share(Math.min(value, 0) - low)}; width: ${share(Math.abs(value))}; background: ${COLOURS[at]}`;
+    return el("div", {}, el("i", { style }));
+  };
+  const rows = names.flatMap((name, row) => [
+    el("span", {}, name),
+    el("span", {}, ...lists.map((list, at) => bar(list[row], at))),
+    el("span", {}, ...lists.map((list) => el("div", {}, spell(list[row])))),
+  ]);
+  return el("figure", {}, el("figcaption", {}, el("b", {}, title)), el("div", { className: "bars" }, ...rows));
 }

@@ -1,0 +1,86 @@
+"""Answers the page's request for predictions, from a function or from TensorFlow Serving."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from beholder_hooks.plugin.fields import Fields, InputError
+from beholder_hooks.whatif import classes, examples, results, serving
+from beholder_hooks.whatif.bundle import ServingBundle
+from beholder_hooks.whatif.columns import Column, Table
+from beholder_hooks.whatif.functions import Function, blamed
+
+
+@dataclass(frozen=True)
+class Question:
+    bundle: ServingBundle
+    examples: list[examples.Example]
+    columns: list[Column]
+    truth: str  # the column that a function of a table does not get
+    classes: list[str]  # as earlier answers have named them
+    dictionary: list[str]
+
+    @classmethod
+    def requested(cls, request: dict[str, Any]) -> "Question":
+        fields = Fields(request)
+        bundle, given = ServingBundle.from_dialog(fields.settings("model")), fields.list_of("examples", dict)
+        if not given:
+            raise InputError("the list of examples is empty")
+        for example in given:
+            for name, each in example.items():
+                examples.check(name, each)
+        columns = [Column.requested(each) for each in fields.list_of("columns", dict, [])]
+        return cls(
+            bundle,
+            given,
+            columns or Table.of_examples(given).columns,
+            fields.text("truth", ""),
+            fields.list_of("classes", str, []),
+            fields.list_of("labels", str, []),
+        )
+
+    def protos(self) -> list[Any]:
+        return [examples.to_proto(each, self.bundle.use_sequence_examples) for each in self.examples]
+
+
+def from_serving(question: Question) -> dict[str, Any]:
+    bundle = question.bundle
+    answer, who = serving.predict(question.protos(), bundle), f"model {bundle.model_name!r}"
+    if bundle.use_predict or bundle.model_type == "regression":
+        return _reply(question, results.normalize(answer, len(question.examples), bundle.model_type, who))
+    scores = classes.arranged(answer, question.classes, question.dictionary)
+    found = results.normalize(scores.rows, len(answer), bundle.model_type, who, named=bool(scores.named))
+    return _reply(question, found, scores)
+
+
+def from_function(question: Question, function: Function, like: Any = None) -> dict[str, Any]:
+    """`like` is the DataFrame that the examples came from, if it is at hand."""
+    bundle = question.bundle
+    if function.takes_protos:
+        protos = question.protos()
+        with blamed(function.who):
+            answer = function.on_protos(protos, bundle)
+    else:
+        from beholder_hooks.whatif import frames  # pandas is slow to import, and every TensorBoard loads this module
+
+        table = frames.to_frame(question.examples, [c for c in question.columns if c.name != question.truth], like)
+        with blamed(function.who, _about_truth(question.truth) if like is None else ""):
+            answer = function.on_table(table, bundle.model_name)
+    found = results.normalize(answer, len(question.examples), bundle.model_type, function.who)
+    names = [classes.name_of(each) for each in results.class_names(answer) or function.classes or []]
+    if bundle.model_type == "regression" or len(set(names)) != len(found[0]["prediction"]):
+        return _reply(question, found)
+    entries = [list(zip(names, each["prediction"], strict=True)) for each in found]
+    scores = classes.arranged(entries, question.classes, question.dictionary, ordered=True)
+    return _reply(question, [each | {"prediction": row} for each, row in zip(found, scores.rows, strict=True)], scores)
+
+
+def _about_truth(truth: str) -> str:
+    if truth:
+        return f" (Its table lacks {truth!r}, the ground truth.)"
+    return " (No ground truth is chosen, so its table has every column.)"
+
+
+def _reply(question: Question, found: list[dict[str, Any]], scores: classes.Scores | None = None) -> dict[str, Any]:
+    if scores is None:
+        return {"results": found, "classes": question.classes, "named": [], "partial": False}
+    return {"results": found, "classes": scores.classes, "named": scores.named, "partial": scores.partial}

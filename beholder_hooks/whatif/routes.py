@@ -1,0 +1,37 @@
+"""The page's routes, in TensorBoard and alone. The page holds the examples and their edits; the server keeps none."""
+
+from importlib.util import find_spec
+from typing import Any
+
+from werkzeug import Request, Response
+
+from beholder_hooks.plugin import web
+
+_EXTRA = ("grpc", "charset_normalizer")
+_MOST_BODY_BYTES = 128_000_000
+
+
+def missing_packages(*more: str) -> list[str]:
+    return [name for name in (*_EXTRA, *more) if not find_spec(name)]
+
+
+def table(service: Any) -> dict[str, Any]:
+    """Without a service, the page says how to install the extra."""
+
+    def settings(request: Request) -> Response:
+        return web.reply({"installed": True, **service.settings()} if service else {"installed": False})
+
+    routes = {
+        **web.static_routes(__name__.rpartition(".")[0]),
+        **web.static_routes("beholder_hooks.plugin", "/shared"),
+        **web.token_route(),
+        "/settings": web.route("GET", settings),
+    }
+    for name in ("examples", "labels", "predict"):
+        if method := getattr(service, name, None):
+            routes[f"/{name}"] = web.route("POST", _answer(method), _MOST_BODY_BYTES)
+    return routes
+
+
+def _answer(method: Any) -> Any:
+    return lambda request: web.reply(method(web.body(request)))

@@ -1,0 +1,189 @@
+"""Tables as people have them, against what pandas reads and what the user's function was trained on."""
+
+import datetime
+import gzip
+import json
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from beholder_hooks.plugin import web
+from beholder_hooks.plugin.fields import InputError
+from beholder_hooks.whatif import examples, frames
+from beholder_hooks.whatif.columns import Column
+from tests.support.whatif import service_of
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(name, content=None, **request):
+        if content is not None:
+            (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return web.reply(service_of(tmp_path).examples({"path": name, **request})).json
+
+    return load
+
+
+def frame_of(reply, rows=slice(None)):
+    return frames.to_frame(reply["examples"][rows], [Column.requested(each) for each in reply["columns"]])
+
+
+def pandas_reads(tmp_path, **options):
+    return pd.read_csv(tmp_path / "a.csv", **options)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "n,x,gap,flag,town\n1,1234567.891,4,True,Köln\n9007199254740993,0.1,,false,\n3,-inf,NA,TRUE,Bonn\n",
+        "# of rooms,town,kind\n3,Köln,flat\n4,Bonn,house\n",
+        "# rooms,town,kind\n3,Köln,flat\n4,Bonn,house\n",
+        "# of rooms,town\nthree,Köln\nfour,Bonn\n",
+        "# a,b\n1,2\n3,4\n",
+        'note,n\n"two\nlines, and a ""quote""",1\n5" disk,2\n',
+        f"note,n\n{'long ' * 30_000}cell,1\nshort,2\n",
+        "kids,town\nunknown,Köln\n1,Bonn\n2,Köln\n3,Ulm\n",
+    ],
+    ids=range(8),
+)
+def test_a_function_gets_the_frame_that_pandas_reads_also_for_a_single_row(load, tmp_path, text):
+    reply = load("a.csv", text)
+    pd.testing.assert_frame_equal(frame_of(reply), pandas_reads(tmp_path), check_exact=True)
+    pd.testing.assert_frame_equal(frame_of(reply, slice(1)), pandas_reads(tmp_path).head(1), check_exact=True)
+
+
+@pytest.mark.parametrize("cells", [["3+", *"012012"], [*"01201", "3+"], ["250.01", "V45.81", "250.10", "428"]])
+def test_a_column_of_numbers_and_words_is_text_and_says_so(load, tmp_path, cells):
+    reply = load("a.csv", "code,n\n" + "".join(f"{cell},{at}\n" for at, cell in enumerate(cells)))
+    pd.testing.assert_frame_equal(frame_of(reply), pandas_reads(tmp_path))
+    assert "'code' is loaded as text" in reply["notices"][0] and re.search(
+        r"'(3\+|V45.81)' \(line", reply["notices"][0]
+    )
+    mixed = load("a.json", json.dumps([{"code": int(cell) if cell.isdigit() else cell} for cell in cells]))
+    assert list(frame_of(mixed).code) == cells and "loaded as text" in mixed["notices"][0]
+
+
+@pytest.mark.parametrize(
+    ("above", "below", "notice"),
+    [
+        ("", "-,-,\n", "row of units"),
+        ("", "years,m,-\n", "row of units"),
+        ("", "(1000 a),[m2],\n", "row of units"),
+        ("", "years,m,name\n", "row of units"),
+        ("# made by Al, on Monday, in Ulm\n", "", "above the header"),
+        ("# a, b, c\n# d, e, f\n", "", "above the header"),
+        ("", "7,1.5,Ulm\nNA,?,\n", "no value at all"),
+    ],
+    ids=range(7),
+)
+def test_units_comments_and_empty_rows_are_no_examples(load, above, below, notice):
+    reply = load("a.csv", f"{above}age,height,town\n{below}31,1.75,Köln\n45,1.5,Bonn\n")
+    expected = [[7, 1.5, "Ulm"]] * below.startswith("7") + [[31, 1.75, "Köln"], [45, 1.5, "Bonn"]]
+    pd.testing.assert_frame_equal(frame_of(reply), pd.DataFrame(expected, columns=["age", "height", "town"]))
+    assert notice in reply["notices"][0]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'a,b\n1,x\n2,"y\n3,z\n4,w\n',
+        'a,b\n1,x\n2,"y\n3,z\n4,"w"\n5,v\n',
+        'a,b\n1,x\n"2,y\n3,z\n',
+        'a,b\n1,x\n2,"y',
+        'a;b\n1;x\n2;"\n3;z\n',
+        'a\nx\n"y\nz\n',
+    ],
+    ids=range(6),
+)
+def test_an_open_quote_is_refused_with_its_line(load, text):
+    with pytest.raises(InputError, match="line 3 opens a quote"):
+        load("a.csv", text)
+
+
+def test_one_null_character_does_not_make_a_file_utf_16(load):
+    assert list(frame_of(load("a.csv", "a,b\n1,x\0\n2,y\n")).a) == [1, 2]
+
+
+def test_two_stray_quotes_that_pair_up_are_pointed_out(load):
+    assert "lines 3 to 4" in load("a.csv", 'a,b\n1,x\n2,"\n3,"\n4,y\n')["notices"][0]
+
+
+@pytest.mark.parametrize("options", [{}, {"indent": 2}, {"lines": True}])
+def test_json_as_pandas_writes_it_loads_across_many_blocks(load, options):
+    table = pd.DataFrame({"n": range(3000), "flag": [True, False] * 1500, "text": ['a "]}, b' * 20] * 3000})
+    table.loc[7, "text"] = "long" * 100_000
+    text = table.to_json(orient="records", **options)
+    pd.testing.assert_frame_equal(frame_of(load("a.json", text, most=5000)), table)
+    with pytest.raises(InputError, match=r"not JSON|cut off"):
+        load("a.json", text[:-3], most=5000)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("a.csv", "n\n47.0\n3\n"), ("a.csv", "n;m\n47,00;a\n3,0;b\n"), ("a.jsonl", '{"n": 47.0}\n{"n": 3}')],
+)
+def test_a_whole_number_reaches_the_function_as_one_however_it_is_written(load, name, text):
+    reply = load(name, text)
+    assert examples.to_proto(reply["examples"][0], False).features.feature["n"].int64_list.value == [47]
+    assert frame_of(reply).n.dtype == np.int64 and "'n' is whole" in reply["notices"][0]
+    assert frame_of(load(name, types={"n": "float"})).n.dtype == np.float64
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.json", "a.parquet"])
+def test_the_user_may_choose_each_columns_type(load, tmp_path, name):
+    table = pd.DataFrame({"zip": [10115, 80331], "kids": ["2", "3+"], "own": [1, 0], "x": [1.0, 2.5]})
+    options = {"orient": "records"} if name == "a.json" else {"index": False}
+    getattr(table, f"to_{name[2:]}")(tmp_path / name, **options)
+    reply = load(name, types={"zip": "bytes", "kids": "int64", "own": "bool"})
+    expected = table.astype({"zip": str, "own": bool}).assign(kids=pd.to_numeric(table.kids, errors="coerce"))
+    pd.testing.assert_frame_equal(frame_of(reply), expected)
+    assert "1 of its cells count as missing, such as '3+'" in reply["notices"][0]
+    with pytest.raises(InputError, match=r"'2\.5' is no whole number"):
+        load(name, types={"x": "int64"})
+
+
+def test_parquet_comes_back_with_its_dtypes(load, tmp_path):
+    table = pd.DataFrame(
+        {
+            "small": np.array([1, 2, 3], np.int8),
+            "single": np.array([0.1, np.nan, 3], np.float32),
+            "nullable": pd.array([1, None, 3], "Int64"),
+            "flag": [True, False, True],
+            "size": pd.Categorical(["S", None, "L"], ["S", "M", "L"], ordered=True),
+            "when": pd.to_datetime(["2020-01-01 10:00", None, "2020-07-01 11:30"]).tz_localize("Europe/Berlin"),
+            "day": [datetime.date(2020, 1, day) for day in (1, 2, 3)],
+            "span": pd.to_timedelta([1, 2, 3], "h"),
+            "text": ["a", None, ""],
+            "tags": [[1, 2], [], [3]],
+        }
+    )
+    table.to_parquet(tmp_path / "a.parquet")
+    pd.testing.assert_frame_equal(frame_of(load("a.parquet")), pd.read_parquet(tmp_path / "a.parquet"))
+    with pytest.raises(InputError, match="not a readable Parquet file"):
+        load("a.parquet", "a,b\n1,2\n")
+
+
+def test_every_format_gives_the_same_sample_and_says_that_there_is_more(load, tmp_path):
+    table = pd.DataFrame({"n": range(6000), "m": 1})
+    table.to_csv(tmp_path / "a.csv.gz", index=False)
+    table.to_json(tmp_path / "a.json", orient="records")
+    table.to_parquet(tmp_path / "a.parquet", row_group_size=700)
+    replies = [load(name, most=1000, ratio=0.25) for name in ("a.csv.gz", "a.json", "a.parquet")]
+    csv, array, parquet = (list(frame_of(reply).n) for reply in replies)
+    assert csv == array == parquet and len(csv) == 1000 and 3500 < csv[-1] < 4500
+    assert all(reply["more"] for reply in replies) and not load("a.parquet", most=6000)["more"]
+
+
+@pytest.mark.parametrize(("name", "head", "row"), [("a.csv.gz", "n,m\n", "1,2\n"), ("a.json.gz", "[", '{"n": 1},')])
+def test_a_file_is_read_only_as_far_as_the_rows_that_are_kept(load, name, head, row):
+    """The cut at its end would be an error."""
+    content = gzip.compress((head + row * 2_000_000).encode(), 1)[:-20]
+    assert load(name, content)["count"] == 1000
+
+
+def test_a_letter_of_another_encoding_far_into_the_file_is_read(load, tmp_path):
+    reply = load("a.csv", ("town,n\n" + "Bonn,1\n" * 3000 + "Köln am Rhein,2\n").encode("cp1252"), most=5000)
+    pd.testing.assert_frame_equal(frame_of(reply), pandas_reads(tmp_path, encoding="cp1252"))
+    assert "guessed" in reply["notices"][0]
