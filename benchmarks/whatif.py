@@ -55,7 +55,8 @@ if __name__ == "__main__":
 
             timed("Select an example", "All examples", "click")
             tab.get_by_role("tab", name="Performance").click()
-            tab.get_by_label("Ground truth").select_option(label="truth")
+            tab.get_by_label("Ground truth", exact=True).select_option(label="truth")
             tab.get_by_label("And by").select_option(label="group")
             timed("Slice by two features", "Slice by", "change", ["feature:f2", "feature:f3"])
             timed("Move the threshold", "Threshold", "input", [0.3, 0.5, 0.7])
+            timed("Make the slices equal", "Thresholds", "change", ["parity", "opportunity", "accuracy"])
