@@ -33,7 +33,7 @@ def read_layers(take: Take, step: int | None = None) -> LayerTable:
     measured, shapes = pills_of(chunk_of)
     newest = set(measured[-1].names) if measured else set()
     all_train = all(in_source(GRADIENTS, name) in newest for name in shapes if source_of(name) == WEIGHTS)
-    return layer_table(measured, shapes, {} if all_train else read_trainable(take, step), _readings(take, step))
+    return layer_table(measured, shapes, {} if all_train else read_trainable(take, step), sampled_readings(take, step))
 
 
 def sampled_chunks(take: Take, last: int | None, also: Sequence[int] = ()) -> dict[int, Chunk]:
@@ -89,7 +89,7 @@ def _trains(notes: Iterable[str]) -> bool:
     return not any(part in _FIXED for note in notes for part in note.split("; "))
 
 
-def _readings(take: Take, last: int | None) -> Readings:
+def sampled_readings(take: Take, last: int | None) -> Readings:
     """A layer's update ratio and its dead share are measured at different steps, so each kind is sampled alone."""
     tables, found = take.tables(READINGS), {}
     for kind in (UPDATE_RATIO, DEAD_SHARE):

@@ -1,0 +1,1 @@
+"""Compares two runs. `comparison.py` puts the parts together."""
