@@ -22,6 +22,7 @@ MAY_IMPORT = {
     "core": set(CORE),  # the public names
     "tf": set(CORE),
     "torch": set(CORE),
+    "jax": set(CORE),
     "events": set(CORE[:-1]),
     "checkpoints": set(CORE[:-1]),
     "plugin": {*CORE[:-1], "events", "checkpoints"},
@@ -68,9 +69,9 @@ def test_imports_by_string_are_seen():
 @pytest.mark.parametrize("package", MAY_IMPORT)
 def test_imports_point_inwards(package):
     for module in (each for each in MODULES if package_of(each) == package):
-        allowed = {package, *MAY_IMPORT[package], *["tf", "torch"] * (module == FRAMEWORK_TABLE)}
+        allowed = {package, *MAY_IMPORT[package], *["tf", "torch", "jax"] * (module == FRAMEWORK_TABLE)}
         assert set(map(package_of, ours_in(module))) <= allowed, module
-        if package not in ("tf", "torch") and module != "checkpoints.torch_files":
+        if package not in ("tf", "torch", "jax") and module != "checkpoints.torch_files":
             assert not {name.partition(".")[0] for name in named_in(MODULES[module].read_text())} & FRAMEWORKS, module
 
 
