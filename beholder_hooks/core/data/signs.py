@@ -36,6 +36,7 @@ class Update(Sign):
     step: int
     rate: float | None
     sizes: Mapping[str, float]  # the root mean square of each one's change
+    stride: int = 1  # how many steps it took, if a framework runs several in one call
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -83,3 +84,5 @@ class Input(Sign):
     rms: float
     largest: float  # magnitude
     variation: float | None = None  # of tiny inputs: the next such layer's standard deviation between examples
+    # For a census without activations: the root mean square of `tensor`, the next such layer, and that of its output.
+    outputs: tuple[float, str, float] | None = None

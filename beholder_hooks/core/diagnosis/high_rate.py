@@ -105,7 +105,9 @@ class RateTooHigh:
         for update in census.signs_of(Update):
             scales = self._scales
             if sizes := [
-                (size / scales[name], name) for name, size in update.sizes.items() if size > 0 and name in scales
+                (size / update.stride / scales[name], name)
+                for name, size in update.sizes.items()
+                if size > 0 and name in scales
             ]:
                 self._sizes.append(_Size(update.step, update.rate, *median_low(sizes)))
 

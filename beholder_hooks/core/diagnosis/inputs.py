@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from beholder_hooks.core.data.census import Census, Measure, layer_of
+from beholder_hooks.core.data.census import Census, layer_of
 from beholder_hooks.core.data.finding import UNSCALED_INPUT
 from beholder_hooks.core.data.signs import Input
 from beholder_hooks.core.data.sources import ACTIVATIONS, WEIGHTS
@@ -55,21 +55,28 @@ class UnscaledInput:
             last_step=census.step,
             case=case,
             sign=sign,
-            later=later.layer,
+            later=later,
             later_size=size,
         )
         return Verdict((found,), present=True)
 
 
-def _shown(sign: Input, census: Census) -> tuple[Input, str, Measure, float] | None:
+def _shown(sign: Input, census: Census) -> tuple[Input, str, str, float] | None:
+    if (outputs := sign.outputs or _outputs(sign, census)) is None:
+        return None
+    first_size, later, later_size = outputs
+    if sign.rms >= LARGE_INPUT and first_size >= LARGE_OUTPUT and later_size >= LARGE_LATER:
+        return sign, LARGE, later, later_size
+    if 0 < sign.largest < TINY_INPUT and sign.variation is not None and sign.variation < TINY_VARIATION:
+        return sign, TINY, later, sign.variation
+    return None
+
+
+def _outputs(sign: Input, census: Census) -> tuple[float, str, float] | None:
     weighted = {measure.layer for measure in census.of(WEIGHTS) if len(measure.shape) > 1}
     outputs = [measure for measure in census.of(ACTIVATIONS) if measure.layer in weighted]
     names = [measure.name for measure in outputs]
     if sign.tensor not in names[:-1]:
         return None
-    first, *later = outputs[names.index(sign.tensor) :]
-    if sign.rms >= LARGE_INPUT and first.health.rms >= LARGE_OUTPUT and later[0].health.rms >= LARGE_LATER:
-        return sign, LARGE, later[0], later[0].health.rms
-    if 0 < sign.largest < TINY_INPUT and sign.variation is not None and sign.variation < TINY_VARIATION:
-        return sign, TINY, later[0], sign.variation
-    return None
+    first, later, *_ = outputs[names.index(sign.tensor) :]
+    return first.health.rms, later.layer, later.health.rms

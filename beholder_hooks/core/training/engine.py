@@ -78,6 +78,7 @@ class Engine:
         self._sink: Sink = WorkerLink(logdir, options, self._clock)
         self._take = TakeState(0, self._schedule, self._catalog, options, self._clock, self.guard)
         self._rank = ranks.Rank()
+        self._skips = False  # the entry point has left out the latest step
         self._in_lockstep = False  # the other ranks must stop at the very step at which this one does
         autograd = adapter.autograd
         self._backward = (
@@ -116,7 +117,10 @@ class Engine:
             self._answer(self._sink.exchange(self._take.number, self._steps.last))
         now, schedule = self._now(), self._schedule
         busy = self._capturer.current is not None or now >= schedule.due_at or schedule.histogram_every
-        return not busy and not self._affords_canary(now)
+        if self._skips:  # the step before was left out, and its time is not the coming one's
+            self._stepped_at = now
+        self._skips = not busy and not self._affords_canary(now)
+        return self._skips
 
     def pay_for_canary(self, seconds: float) -> None:
         if self._take.updates >= UNRATIONED_UPDATES:
@@ -141,8 +145,13 @@ class Engine:
         if not self.closed and (figure := self._loss_figure(step + self._steps.offset, loss)) is not None:
             self._losses.append(figure)
 
-    def step(self, step: Any = None, given: Given = NOTHING, loss: Any = None, rate: Any = None) -> None:
-        """One training step is done. With nothing due, this checks the canaries, reads a clock and returns."""
+    def step(
+        self, step: Any = None, given: Given = NOTHING, loss: Any = None, rate: Any = None, stride: int = 1
+    ) -> None:
+        """One training step is done. With nothing due, this checks the canaries, reads a clock and returns.
+
+        A framework that runs several optimizer steps in one call says how many in `stride`.
+        """
         take, steps = self._take, self._steps
         if self.closed or (not take.on_host and self.adapter.is_capturing()):
             return
@@ -151,12 +160,12 @@ class Engine:
             take = self._open_take(step)
         elif step != forecast and self._backward:
             take.canaries.correct(forecast, step)
-        self._catalog.given, now = given, self._now()
+        self._catalog.given, take.stride, now = given, stride, self._now()
         seconds, self._stepped_at = now - self._stepped_at, now
         try:
             if replies := self._sink.exchange(take.number, step):
                 self._answer(replies)
-            loss = self._trace(step, loss, rate, seconds if take.updates else None)
+            loss = self._trace(step, loss, rate, seconds / stride if take.updates and not self._skips else None)
             unusual = self._checks and self._check(step, given[1], loss)
             if unusual or self._capturer.current or self._schedule.is_due(now, take.updates, step, take.last_step):
                 with self.guard("capture a step"):

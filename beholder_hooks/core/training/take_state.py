@@ -64,6 +64,7 @@ class TakeState:
         self.number = number
         self.updates = 0  # that are complete
         self.last_step: int | None = None  # of those
+        self.stride = 1  # optimizer steps in the latest
         self.keyframe_step: int | None = None
         self.census_step: int | None = None
         self.histograms_step: int | None = None
@@ -250,7 +251,7 @@ class TakeState:
         since, charged = self._updates.since, capture.plan.charged
         if since is None or since == capture.step:
             return
-        ratios = self._updates.finish(capture.step, capture.samples(), self.tracer.rate)
+        ratios = self._updates.finish(capture.step, capture.samples(), self.tracer.rate, self.stride)
         if ratios and since == self.histograms_step:
             self._sink.send(Ratios(self.number, charged, capture.step, ratios, self._clock.wall()))
         if any(ratios.values()):

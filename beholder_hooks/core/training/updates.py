@@ -28,12 +28,14 @@ class Updates:
         self.since = census.step if weights else None
         return bool(weights)
 
-    def finish(self, step: int, samples: Mapping[str, np.ndarray], rate: float | None) -> dict[str, float]:
+    def finish(
+        self, step: int, samples: Mapping[str, np.ndarray], rate: float | None, stride: int = 1
+    ) -> dict[str, float]:
         """Each weight's change over its norm."""
         ratios, self._tries = readings.changes(self._samples, samples), self._tries - 1
         if any(ratios.values()):
             sizes = {name: ratios[name] * size for name, size in self._sizes.items() if name in ratios}
-            self._signs = [*self._signs[-1:], Update(step=step, rate=rate, sizes=sizes)]
+            self._signs = [*self._signs[-1:], Update(step=step, rate=rate, sizes=sizes, stride=stride)]
         if ratios and not any(ratios.values()) and self._tries:
             self.since = step
         else:
