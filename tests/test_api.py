@@ -23,6 +23,7 @@ SIGNATURES = {
     "tf.BeholderHook": "(logdir, *, loss=None, **options)",
     "torch.BeholderCallback": "(logdir=None, **options)",
     "torch.BeholderTrainerCallback": "(logdir=None, **options)",
+    "whatif.show": "(table, predict, *, label=None, classes=None, model_type=None, port=0, block=None)",
 }
 # By type: the module from which it was first released, its fields in order, and its other members.
 TYPES = {
@@ -51,9 +52,9 @@ TYPES = {
 
 def test_these_names_and_no_others_are_exported():
     exported = {*beholder_hooks.__all__}
-    for package in ("tf", "torch"):
+    for package in ("whatif", "tf", "torch"):
         exported |= {f"{package}.{name}" for name in import_module(f"beholder_hooks.{package}").__all__}
-    assert exported == {*TYPES, *SIGNATURES} - {"Beholder.update"}
+    assert exported == {"whatif.Page", *TYPES, *SIGNATURES} - {"Beholder.update"}
 
 
 @pytest.mark.parametrize("name", SIGNATURES)

@@ -28,7 +28,7 @@ class Servicer(prediction_service_pb2_grpc.PredictionServiceServicer):
     def run(self, spec, records, context):
         time.sleep(1 if spec.name == "slow" else 0)
         version = spec.version.value if spec.HasField("version") else max(self.models)
-        if spec.name not in ("model", "short", "slow") or version not in self.models:
+        if spec.name not in ("model", "short", "slow", "words") or version not in self.models:
             context.abort(grpc.StatusCode.NOT_FOUND, "no such servable")
         if (signature := self.models[version].signatures.get(spec.signature_name or "serving_default")) is None:
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, "no such signature")
@@ -48,7 +48,8 @@ class Servicer(prediction_service_pb2_grpc.PredictionServiceServicer):
             sorted(enumerate(row), key=lambda pair: -pair[1])
             for row in self.on_examples(request, context)["scores"].numpy()
         ]
-        found = [{"classes": [{"label": str(label), "score": score} for label, score in row]} for row in rows]
+        labels = ("deny", "approve") if request.model_spec.name == "words" else "01"
+        found = [{"classes": [{"label": labels[label], "score": score} for label, score in row]} for row in rows]
         return classification_pb2.ClassificationResponse(result={"classifications": found})
 
     def Regress(self, request, context):

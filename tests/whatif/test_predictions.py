@@ -8,6 +8,7 @@ import tensorflow as tf
 import torch
 from playwright.sync_api import expect
 from scipy.special import expit
+from sklearn.metrics import accuracy_score
 
 from beholder_hooks.plugin.fields import InputError
 from beholder_hooks.whatif import results
@@ -16,6 +17,7 @@ from beholder_hooks.whatif.plugin import WhatIfLoader
 from beholder_hooks.whatif.service import Service
 from tests.support.browser import Tab
 from tests.support.serving import serving
+from tests.support.whatif import on_files
 
 X = np.linspace(-2, 2, 250)
 
@@ -151,3 +153,17 @@ def test_from_set_up_through_a_failure_that_keeps_the_edit_to_a_flipped_predicti
     tab.frame.get_by_role("tab", name="Features").click()
     expect(tab(".cards")).to_contain_text("<i>kept")
     expect(tab("img, .cards b")).to_have_count(0)
+
+
+def test_text_labels_that_come_best_first_are_numbered_by_the_dictionary(server, page, tmp_path):
+    truth = (X + np.random.default_rng(0).normal(size=len(X)) > 0).astype(int)
+    (tmp_path / "a.csv").write_text("x,y\n" + "".join(f"{x},{y}\n" for x, y in zip(X, truth, strict=True)))
+    (tmp_path / "labels.txt").write_text("deny\napprove\n")
+    with on_files(page, tmp_path) as tab:
+        tab.load({"Path to examples": "a.csv", "Inference address": server.address, "Model name": "words"})
+        tab.open("Performance")
+        tab.choose({"Ground truth": "y"})
+        expect(tab(".truths")).to_contain_text("0 is approve, 1 is deny. That makes the model worse than chance")
+        tab.load({"Label dictionary": "labels.txt"})
+        assert tab.summary()[0]["Accuracy"] == f"{accuracy_score(truth, X >= 0):.1%}"
+        expect(tab(".truths")).to_be_hidden()
