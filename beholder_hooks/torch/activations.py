@@ -17,7 +17,7 @@ from beholder_hooks.core.measure.adapters import Tap
 from beholder_hooks.core.measure.tensors import Tensor, holding, parts
 from beholder_hooks.torch.global_hook import Observer
 from beholder_hooks.torch.inside.listener import Listener
-from beholder_hooks.torch.tree import places
+from beholder_hooks.torch.tree import is_compiled, places
 
 _ROLES = (
     ((nn.ReLU, nn.ReLU6, nn.GELU, nn.SiLU, nn.Mish, nn.Hardswish), "rectifier"),
@@ -40,8 +40,8 @@ class Activations:
         self._unhook()
         modules = [place for place in places(self._root) if "parametrizations" not in place.path]
         self._scripted = any(isinstance(place.module, torch.jit.ScriptModule) for place in modules)
-        self._compiled |= any(_is_compiled(place.module) for place in modules)
-        if _is_compiled(self._root) or isinstance(self._root, torch.jit.ScriptModule):
+        self._compiled |= any(is_compiled(place.module) for place in modules)
+        if is_compiled(self._root) or isinstance(self._root, torch.jit.ScriptModule):
             return
         self._pass = ForwardPass({id(place.module): place.name or "output" for place in modules}, tap)
         self._listener = self._listen({place.name: place.module for place in modules}, tap)
@@ -94,10 +94,6 @@ def _after(forward: "ForwardPass", listener: Listener, module: Any, inputs: Any,
     listener.leave(module, inputs, output)
     forward.see(module, inputs, output)
     listener.resume()
-
-
-def _is_compiled(module: Any) -> bool:
-    return hasattr(module, "_orig_mod") or getattr(module, "_compiled_call_impl", None) is not None
 
 
 class ForwardPass:

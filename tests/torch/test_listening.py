@@ -174,6 +174,20 @@ def test_compiled_code_inside_a_module_is_compiled_as_often_as_without_us(logdir
         torch.compiler.reset()
 
 
+def test_a_compilation_on_another_thread_leaves_no_mode_on_this_one(logdir):
+    def compile_elsewhere(x):
+        thread = threading.Thread(target=torch.compile(lambda y: y.sin(), backend="eager"), args=(torch.ones(2),))
+        thread.start()
+        thread.join()
+        return x
+
+    model = Net(layer=Around(compile_elsewhere))
+    with Beholder(logdir, model, strict=True) as beholder:
+        beholder.update(loss=next(train(model, 1)))
+        assert not _get_current_function_mode_stack()
+    torch.compiler.reset()
+
+
 @pytest.mark.parametrize("strict", [False, True])
 def test_an_export_in_a_captured_step_is_the_same_program(logdir, strict):
     model, x = nn.Sequential(Attention(), Attention("by hand")), torch.randn(2, 4, WIDTH)

@@ -55,7 +55,9 @@ class _Layer:
         self._remember(heads, census.update)
         excess = heads.lead / np.maximum(LEAD, GROWTH * self.at_start("lead"))
         runs_away = heads.lead >= np.minimum(RUNAWAY * np.min([lead for _, lead in self.recent], axis=0), HUGE_LEAD)
-        self.collapsed = (excess >= 1) & (heads.entropy <= ENTROPY_SHARE * heads.possible) & (runs_away | self.collapsed)
+        self.collapsed = (
+            (excess >= 1) & (heads.entropy <= ENTROPY_SHARE * heads.possible) & (runs_away | self.collapsed)
+        )
         self.censuses = self.censuses + 1 if self.collapsed.any() else 0
         self.calm = self.calm + 1 if (excess < 0.5).all() else 0
         self.since = self.since if self.censuses else census.step + 1

@@ -74,7 +74,7 @@ class _Streak:
         if chosen is None or not all(_has_nearly_all(load, chosen) for load in (routes.load, routes.unpadded_load)):
             return False
         self.counts, self.censuses, self.tokens = counts, self.censuses + 1, self.tokens + routes.tokens
-        gap = float(routes.score[chosen].min() - np.delete(routes.score, chosen).max())
+        gap = float(routes.score[chosen].mean() - np.delete(routes.score, chosen).mean())
         self.widest = max(self.widest, gap)
         self.is_healing = gap < 0.8 * self.widest
         return True

@@ -20,7 +20,7 @@ from beholder_hooks.torch.inside.logits import Logits
 from beholder_hooks.torch.inside.mode import Mode
 from beholder_hooks.torch.inside.routing import Routing
 from beholder_hooks.torch.tracing import is_tracing
-from beholder_hooks.torch.tree import joined
+from beholder_hooks.torch.tree import is_compiled, joined
 
 _PRODUCTS = frozenset({"matmul", "__matmul__", "bmm", "baddbmm", "mm", "einsum"})
 _ATTENDING = frozenset({"softmax", "scaled_dot_product_attention", "multi_head_attention_forward"})
@@ -90,8 +90,8 @@ class Listener:
             self._mode.switch_on()
 
     def stop(self) -> None:
-        self._mode.switch_off()
-        self._calls.clear()
+        self._mode.close()
+        self._calls = []
 
     def finish(self) -> None:
         for sign in self._signs.values():
@@ -132,7 +132,9 @@ class Listener:
         return not all(each.training or (learning and _is_trained(each)) for each in inside)
 
     def _hear(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> None:
-        name, call = getattr(function, "__name__", ""), self._calls[-1]
+        if not (calls := self._calls):
+            return
+        name, call = getattr(function, "__name__", ""), calls[-1]
         if not (call.routings or name in _PRODUCTS or name in _ATTENDING) or self._is_elsewhere() or is_tracing():
             return
         with self._tap.taking(call.layer or ""):
@@ -219,7 +221,7 @@ class Listener:
 
 
 def _has_code_of_its_own(module: Any) -> bool:
-    if isinstance(module, torch.jit.ScriptModule) or getattr(module, "_compiled_call_impl", None) is not None:
+    if isinstance(module, torch.jit.ScriptModule) or is_compiled(module):
         return False
     origin = getattr(type(module).forward, "__module__", None) or ""
     return isinstance(module, nn.MultiheadAttention) or not origin.startswith("torch.")

@@ -14,17 +14,18 @@ from beholder_hooks.torch import dynamo
 
 Hear = Callable[[Any, tuple[Any, ...], dict[str, Any], Any], None]
 _L1_LOSS = torch.nn.functional.l1_loss
-_ENTRY = "_callback_from_stance"  # dynamo calls it on the way into each compiled function, before any guard is checked
+# Dynamo calls this on the way into each compiled function, before any guard is checked.
+_FRAMES, _ENTRY = "torch._dynamo.eval_frame", "_callback_from_stance"
 
 
 class Mode(TorchFunctionMode):
-    """While it is on, `hear(function, args, kwargs, result)` is called after each torch function of this thread."""
+    """While it is on, `hear(function, args, kwargs, result)` is called after each torch function of this thread.
+
+    Only torch's stack of modes knows whether it is: torch takes a mode off and puts it back around its own work.
+    """
 
     def __init__(self, hear: Hear) -> None:
         self._hear = hear
-        self._on = False
-        self._dynamo: Any = None  # the module in which we stand in for `_ENTRY`
-        self._entry: Any = None
 
     @dynamo.never_compiled
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -32,46 +33,63 @@ class Mode(TorchFunctionMode):
         if function is _L1_LOSS:
             kwargs = _with_weight(kwargs)
         result = function(*args, **kwargs)
-        if not is_compiling() and self._on:
+        if not is_compiling():
             self._hear(function, args, kwargs, result)
         return result
 
     def switch_on(self) -> None:
-        """Not among other modes: their owners pop whichever is on top."""
-        if self._on or _is_within_compiled_code():
-            return
-        if _len_torch_function_stack() and not all(
-            isinstance(mode, Mode | DeviceContext) for mode in _get_current_function_mode_stack()
-        ):
-            return
-        if (frames := sys.modules.get("torch._dynamo.eval_frame")) is not None:
-            if (entry := getattr(frames, _ENTRY, None)) is None:
-                return
-            if not isinstance(getattr(entry, "__self__", None), Mode):
-                self._dynamo, self._entry = frames, entry
-                setattr(frames, _ENTRY, self._make_way)
-        self._on = True
-        _push_on_torch_function_stack(self)
+        """Not among the user's modes: their owners pop whichever is on top."""
+        others = _get_current_function_mode_stack()
+        fits = all(mode is not self and isinstance(mode, Mode | DeviceContext) for mode in others)
+        if fits and not _is_within_compiled_code() and _DOOR.watch(self):
+            _push_on_torch_function_stack(self)
 
     def switch_off(self) -> None:
-        if not self._on:
-            return
-        self._on, others = False, []
-        while _len_torch_function_stack() and (mode := _pop_torch_function_stack()) is not self:
-            others.append(mode)
-        for mode in reversed(others):
-            _push_on_torch_function_stack(mode)
-        frames, self._dynamo = self._dynamo, None
-        if frames is not None:
+        if _len_torch_function_stack():
+            _remove(lambda mode: mode is self)
+
+    def close(self) -> None:
+        self.switch_off()
+        _DOOR.leave(self)
+
+
+class _Door:
+    """Compiled code is compiled again under a mode, so ours go on the way in."""
+
+    def __init__(self) -> None:
+        self._modes: set[Mode] = set()
+        self._entry: Any = None
+
+    def watch(self, mode: Mode) -> bool:
+        """Whether it can. Until dynamo is imported there is no compiled code, and `dynamo.Watch` tells of the first."""
+        if (frames := sys.modules.get(_FRAMES)) is None:
+            return True
+        if (entry := getattr(frames, _ENTRY, None)) is None:
+            return False
+        if entry != self._enter and not self._modes:
+            self._entry = entry
+            setattr(frames, _ENTRY, self._enter)
+        self._modes.add(mode)
+        return True
+
+    def leave(self, mode: Mode) -> None:
+        self._modes.discard(mode)
+        if not self._modes and getattr(frames := sys.modules.get(_FRAMES), _ENTRY, None) == self._enter:
             setattr(frames, _ENTRY, self._entry)
 
-    def _make_way(self, callback: Any) -> Any:
-        """Compiled code is compiled again under a mode. None is for a function that the compiler is to leave alone."""
-        if callback is not None:
-            for mode in _get_current_function_mode_stack():
-                if isinstance(mode, Mode):
-                    mode.switch_off()
+    def _enter(self, callback: Any) -> Any:
+        if callback is not None:  # None is for a function that the compiler is to leave alone
+            _remove(lambda mode: isinstance(mode, Mode))
         return self._entry(callback)
+
+
+_DOOR = _Door()
+
+
+def _remove(is_meant: Callable[[Any], bool]) -> None:
+    for mode in reversed([_pop_torch_function_stack() for _ in range(_len_torch_function_stack())]):
+        if not is_meant(mode):
+            _push_on_torch_function_stack(mode)
 
 
 def _with_weight(kwargs: dict[str, Any]) -> dict[str, Any]:
