@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from werkzeug.exceptions import NotFound
 
+from beholder_hooks.core.data.histories import evenly
 from beholder_hooks.core.data.statistics import describe, suggest
 from beholder_hooks.core.store.histograms import buckets
 from beholder_hooks.core.store.take import Take
 from beholder_hooks.plugin.frame_cache import FrameCache
-from beholder_hooks.plugin.health import evenly
 
 _STEPS, _BUCKETS = 24, 60
 

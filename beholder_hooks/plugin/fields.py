@@ -77,6 +77,11 @@ class Fields:
             raise self.refusal(name, "a JSON object of texts, numbers and flags")
         return value
 
+    def mapping(self, name: str) -> dict[str, Any]:
+        if not isinstance(value := self._get(name, None), dict):
+            raise self.refusal(name, "a JSON object")
+        return value
+
     def refusal(self, name: str, wanted: str) -> InputError:
         return InputError(f"{name}={reprlib.repr(self._values.get(name))} is not {wanted}")
 

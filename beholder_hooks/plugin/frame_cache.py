@@ -1,11 +1,11 @@
 """Frames that were read lately, so that ten tabs cost one read."""
 
-import weakref
-from collections.abc import Collection
+from bisect import bisect_right
+from collections.abc import Collection, Iterable
 from contextlib import suppress
+from functools import partial
 
-from beholder_hooks.core.data.sampling import Region, limit_for
-from beholder_hooks.core.data.section import Section, narrow
+from beholder_hooks.core.data.section import Section
 from beholder_hooks.core.files.cache import Cache
 from beholder_hooks.core.files.folder import Stamp
 from beholder_hooks.core.store.paths import LIVE
@@ -13,8 +13,7 @@ from beholder_hooks.core.store.take import Take
 from beholder_hooks.plugin.keyframe import SourceSections, by_source
 
 Keyframe = dict[str, SourceSections]
-_LOOK_BACK = 20
-_MOST_REGIONS = 10
+_LOOK_BACK, _LOOK_BACK_IN_THE_PAST = 20, 3
 _SECTION_BYTES = 2000  # of the Python objects that describe one
 
 
@@ -25,7 +24,7 @@ class FrameCache:
         self._live: Cache[tuple[Stamp, list[Section]]] = Cache(64_000_000)
         self._keyframes: Cache[Keyframe] = Cache(128_000_000)
         self._singles: Cache[list[Section]] = Cache(64_000_000)
-        self._narrowed: weakref.WeakKeyDictionary[Section, Cache[Section]] = weakref.WeakKeyDictionary()
+        self._made: Cache[Section] = Cache(96_000_000)
 
     def live(self, take: Take) -> list[Section]:
         if stamp := take.folder.stamp(LIVE):
@@ -57,15 +56,27 @@ class FrameCache:
                 return self._singles.put(key, found, _SECTION_BYTES + sum(each.sample.nbytes for each in found))
         return []
 
-    def narrowed(self, section: Section, region: Region | None) -> Section:
-        """A stored section as a tab asks for it. The same object again, so that its picture keeps its id."""
-        known = self._narrowed.setdefault(section, Cache(_MOST_REGIONS))
-        return known.get(region) or known.put(region, narrow(section, limit_for(section.name, region), region))
+    def made(self, recipe: "partial[Section]") -> Section:
+        """A section that is made from others. The same object again, so that its picture keeps its id."""
+        if (known := self._made.get(key := (recipe.func, recipe.args))) is not None:
+            return known
+        section = recipe()
+        held = [section, *(each for each in recipe.args if isinstance(each, Section))]  # the key keeps those alive
+        return self._made.put(key, section, sum(each.sample.nbytes + _SECTION_BYTES for each in held))
 
-    def newest(self, take: Take, steps: list[int], sources: Collection[str]) -> Keyframe:
+    def newest(self, take: Take, steps: list[int], sources: Collection[str], until: int | None = None) -> Keyframe:
         """The last keyframe, with any of `sources` that it lacks from an earlier one: close() sees no activations."""
+        last = steps[-_LOOK_BACK:] if until is None else steps[: bisect_right(steps, until)][-_LOOK_BACK_IN_THE_PAST:]
+        return self.first_with(take, reversed(last), sources)
+
+    def offered(self, take: Take, steps: list[int], sources: Collection[str], step: int | None) -> Keyframe:
+        """The sections that a tab lists at that step. A fault's keyframe may be the only one with its source."""
+        return self.newest(take, steps, sources) | ({} if step is None else self.keyframe(take, step))
+
+    def first_with(self, take: Take, steps: Iterable[int], sources: Collection[str]) -> Keyframe:
+        """Each of `sources` from the first of these keyframes that has it."""
         found: Keyframe = {}
-        for step in reversed(steps[-_LOOK_BACK:]):
+        for step in steps:
             if found and found.keys() >= set(sources):
                 break
             found = self.keyframe(take, step) | found

@@ -1,8 +1,9 @@
 """Health for the page, and for clients of the `health_pills` route of TensorBoard's old debugger plugin."""
 
-from collections.abc import Collection, Sequence
-from typing import Any, TypeVar
+from collections.abc import Collection
+from typing import Any
 
+from beholder_hooks.core.data.histories import evenly
 from beholder_hooks.core.data.sources import source_of
 from beholder_hooks.core.store import health_files
 from beholder_hooks.core.store.health_files import Chunk, Pill, Span
@@ -10,20 +11,13 @@ from beholder_hooks.core.store.take import Take
 from beholder_hooks.core.store.timeline import Timeline
 from beholder_hooks.plugin.fields import Fields, parse_json
 
-Item = TypeVar("Item")
 _SAMPLE_STEPS, _SAMPLE_CHUNKS = 100, 32
+_PILLS_WITHIN, _EXACT_WITHIN = 3, 8  # censuses; more than one, because the one at close() has no activations
 # TensorFlow's DataType numbers.
 _DTYPES = {
     "float32": 1, "float64": 2, "int32": 3, "uint8": 4, "int16": 5, "int8": 6, "complex64": 8, "int64": 9, "bool": 10,
     "bfloat16": 14, "uint16": 17, "complex128": 18, "float16": 19, "uint32": 22, "uint64": 23,
 }  # fmt: skip
-
-
-def evenly(items: Sequence[Item], most: int) -> list[Item]:
-    """With the first and the last."""
-    if len(items) <= most:
-        return list(items)
-    return [items[round(at * (len(items) - 1) / (most - 1))] for at in range(most)]
 
 
 def sampled_chunks(take: Take, also: Collection[int] = ()) -> dict[int, Chunk]:
@@ -37,19 +31,38 @@ def sampled_chunks(take: Take, also: Collection[int] = ()) -> dict[int, Chunk]:
     return {step: chunk_of[step] for step in sorted(steps)}
 
 
-def latest(take: Take, step: int | None, source: str | None, names: Collection[str] | None) -> dict[str, Pill] | None:
-    """Each named tensor's last pill up to `step`, or of all steps. None if the source has no pills then."""
-    # Two steps, because the very last census, at close(), has no activations.
+def latest(
+    take: Take, step: int | None, sources: Collection[str], names: Collection[str] | None
+) -> dict[str, dict[str, Any]] | None:
+    """Each named tensor's last pill up to `step`, or of all steps. None if the sources have no pills then.
+
+    Its `extremes` are from the last pill that is no estimate, if there is one nearby: a sample misses outliers.
+    """
     chunks = take.chunks(lambda spans: [span for span in spans if step is None or span[0] <= step][-2:])
+    censuses = [(chunk, at) for chunk in chunks for at in chunk.steps if step is None or at <= step]
     found: dict[str, Pill] = {}
-    for chunk in chunks:
-        for at in [each for each in chunk.steps if step is None or each <= step][-2:]:
-            found |= {name: pill for name, pill in chunk.pills(at, names).items() if source_of(name) == source}
-    return found if found or any(source_of(name) == source for each in chunks for name, _, _ in each.tensors) else None
+    exact: dict[str, Pill] = {}
+    for age, (chunk, at) in enumerate(reversed(censuses[-_EXACT_WITHIN:])):
+        wanted = names if age < _PILLS_WITHIN else found.keys() - exact.keys()
+        for name, pill in chunk.pills(at, wanted).items() if wanted is None or wanted else ():
+            if source_of(name) in sources:
+                found.setdefault(name, pill)
+                if not pill.health.estimated:
+                    exact.setdefault(name, pill)
+    if not found and not any(source_of(name) in sources for each in chunks for name, _, _ in each.tensors):
+        return None
+    return {name: _describe(pill) | {"extremes": _extremes(exact.get(name, pill))} for name, pill in found.items()}
 
 
-def describe(pill: Pill) -> dict[str, Any]:
+def _describe(pill: Pill) -> dict[str, Any]:
     return {"step": pill.step, "firstBad": pill.first_bad, **vars(pill.health), "estimated": pill.health.estimated}
+
+
+def _extremes(pill: Pill) -> dict[str, Any] | None:
+    if not pill.health.finite:
+        return None
+    values, indices = (pill.health.min, pill.health.max), pill.extremes
+    return {"step": pill.step, "shape": pill.shape, "values": values, "at": indices, "estimated": pill.health.estimated}
 
 
 def node_names(form: Fields) -> list[str]:

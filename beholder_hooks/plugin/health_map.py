@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from beholder_hooks.core.data.finding import evidence_step
+from beholder_hooks.core.data.name_filter import matches
 from beholder_hooks.core.data.sources import source_of
 from beholder_hooks.core.store.health_files import Chunk
 from beholder_hooks.core.store.take import Take
@@ -24,7 +25,7 @@ def describe(take: Take, source: str, words: str = "", most_rows: int | None = N
     at `picks` among them: the one with most non-finite values, or else the largest.
     """
     chunks = health.sampled_chunks(take, also=list(map(evidence_step, take.findings())))
-    names, table = _table(chunks, lambda name: source_of(name) == source and _matches(name, words))
+    names, table = _table(chunks, lambda name: source_of(name) == source and matches(name, words))
     if most_rows is None or len(names) <= most_rows:
         return {"steps": list(chunks), "rows": [_row(name, cells) for name, cells in zip(names, table, strict=True)]}
     rows, size = [], -(-len(names) // most_rows)
@@ -64,14 +65,3 @@ def _row(name: str, cells: np.ndarray) -> dict[str, Any]:
     listed = [cell if is_recorded else None for cell, is_recorded in zip(figures, recorded, strict=True)]
     estimated = [column for column, flag in enumerate(flags) if flag]
     return {"name": name, "cells": listed} | ({"estimated": estimated} if estimated else {})
-
-
-def _matches(name: str, words: str) -> bool:
-    """Every word must occur in the name; `*` stands for anything."""
-    for word in words.lower().split():
-        rest = name.lower()
-        for part in filter(None, word.split("*")):
-            _, found, rest = rest.partition(part)
-            if not found:
-                return False
-    return True

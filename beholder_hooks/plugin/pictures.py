@@ -65,12 +65,16 @@ def _describe(section: Section, colormap: str, scale: Extent) -> dict[str, Any]:
         "dtype": section.dtype,
         "step": section.step,
         "mode": section.mode,
-        "region": section.region,
+        "region": section.region and section.region.numbers,
         "ranges": [(r.start, len(r), r.step) for r in section.ranges],
         "chunk": (1, 1) if section.axes.kind == "image" else section.axes.chunk_shape(section.sample.shape),
         "extent": section.extent,
         "scale": scale,
         "colormap": None if section.axes.kind == "image" else colormap,
+        "clipped": [
+            {"count": count, "colour": bytes(colour).hex()}
+            for count, colour in zip(images.count_clipped(section, scale), images.clip_colours(colormap), strict=True)
+        ],
         "nonFinite": images.count_non_finite(section),
         "sampled": section.sampled,
         "notes": section.notes,

@@ -6,19 +6,18 @@ from tensorboard.plugins import base_plugin
 from werkzeug import Request, Response
 from werkzeug.exceptions import NotFound
 
-from beholder_hooks.core.data import controls
 from beholder_hooks.core.files.folder import Folder
-from beholder_hooks.core.store import config
 from beholder_hooks.core.store.run import takes_in
 from beholder_hooks.core.store.take import Take
-from beholder_hooks.plugin import distribution, evidence, health, health_map, recordings, web
+from beholder_hooks.plugin import distribution, evidence, health, health_map, recordings, saving, tiles, web
 from beholder_hooks.plugin.event_logs import EventLogs
-from beholder_hooks.plugin.fields import Fields, InputError
+from beholder_hooks.plugin.fields import Fields
 from beholder_hooks.plugin.frame_cache import FrameCache
-from beholder_hooks.plugin.overview import Overview, Question
+from beholder_hooks.plugin.layer_rows import LayerRows
 from beholder_hooks.plugin.pictures import Pictures
 from beholder_hooks.plugin.runs import Runs, take_name
 from beholder_hooks.plugin.screen import Screen
+from beholder_hooks.plugin.state import Question, State
 from beholder_hooks.plugin.timelines import Timelines
 from beholder_hooks.plugin.viewers import Viewers
 
@@ -33,7 +32,8 @@ class BeholderPlugin(base_plugin.TBPlugin):
         self._events = EventLogs()
         self._viewers = Viewers()
         self._timelines = Timelines()
-        self._overview = Overview(self._runs, self._timelines, frames)
+        self._states = State(self._runs, self._timelines, frames)
+        self._layer_rows = LayerRows()
         self._screen = Screen(frames, self._pictures)
 
     def is_active(self) -> bool:
@@ -58,6 +58,9 @@ class BeholderPlugin(base_plugin.TBPlugin):
             "/histogram": web.route("GET", self._histogram),
             "/scalars": web.route("GET", self._scalars),
             "/recording": web.route("GET", self._recording),
+            "/delete_recording": web.route("POST", self._delete_recording),
+            "/layers": web.route("GET", self._layers),
+            "/tiles": web.route("GET", self._tiles),
         }
 
     def _state(self, request: Request) -> Response:
@@ -69,15 +72,13 @@ class BeholderPlugin(base_plugin.TBPlugin):
             look=query.settings("look", {}),
             layout=query.text("layout", ""),
             pills=query.places("pills"),
+            layer=query.text("layer") if query.has("layer") else None,
         )
-        return web.reply(self._overview.describe(asked))
+        return web.reply(self._states.describe(asked))
 
     def _controls(self, request: Request) -> Response:
         body = Fields(web.body(request))
-        store, (changes, problems) = self._store(body), controls.parse(body.settings("changes"))
-        if problems:
-            raise InputError("; ".join(problems))
-        config.save(store, changes)
+        saving.save(self._store(body), body)
         return web.reply({})
 
     def _lease(self, request: Request) -> Response:
@@ -129,6 +130,21 @@ class BeholderPlugin(base_plugin.TBPlugin):
     def _recording(self, request: Request) -> Response:
         query = Fields(request.args)
         return recordings.download(request, self._store(query), query.text("name"))
+
+    def _delete_recording(self, request: Request) -> Response:
+        body = Fields(web.body(request))
+        recordings.delete(self._store(body), body.text("name"))
+        return web.reply({})
+
+    def _layers(self, request: Request) -> Response:
+        query = Fields(request.args)
+        return web.reply(self._layer_rows.describe(self._take(query), query))
+
+    def _tiles(self, request: Request) -> Response:
+        query = Fields(request.args)
+        take, source = self._take(query), query.text("source")
+        offered = self._frames.offered(take, take.steps(), [source], query.optional_integer("step"))
+        return web.reply({"blocks": tiles.describe(source, offered.get(source))})
 
     def _store(self, fields: Fields) -> Folder:
         return self._runs.store(fields.text("run"))

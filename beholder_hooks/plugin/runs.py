@@ -3,6 +3,7 @@
 import os
 import re
 import time
+from contextlib import suppress
 from itertools import islice
 
 from werkzeug.exceptions import NotFound, ServiceUnavailable
@@ -10,7 +11,7 @@ from werkzeug.exceptions import NotFound, ServiceUnavailable
 from beholder_hooks.core.files.folder import STORE, Folder
 from beholder_hooks.core.files.formats import StoreError
 from beholder_hooks.core.files.logdir import open_logdir
-from beholder_hooks.core.store.paths import TAKE_NAME
+from beholder_hooks.core.store.paths import TAKE_NAME, take_names
 from beholder_hooks.core.store.run import current_runs, find_runs, output_dir_of
 from beholder_hooks.plugin.fields import Fields, InputError
 
@@ -23,17 +24,21 @@ class Runs:
         self._opened: list[tuple[str, Folder]] | None = None
         self._names: list[str] = []
         self._search_at = 0.0
-        self.default = ""  # the run that a tab opens on
+        self.default = ""  # the run that a tab opens on, if none is running
         self.problems: list[str] = []
 
-    def names(self) -> list[str]:
-        """The runs that have Beholder data. A search that takes long is repeated rarely."""
+    def names(self, wanted: str = "") -> list[str]:
+        """The runs that have Beholder data. A search that takes long is repeated rarely, so it may lack `wanted`."""
         started = time.monotonic()
         if started >= self._search_at:
             roots = self._roots()
             self._search(roots)
             pause = max((root.intervals.search for _, root in roots), default=1)
             self._search_at = time.monotonic() + pause + 20 * (time.monotonic() - started)
+        if wanted and wanted not in self._names:
+            with suppress(InputError, NotFound, StoreError, PermissionError):
+                if take_names(self.store(wanted)):
+                    return sorted([*self._names, wanted])
         return self._names
 
     def folder(self, run: str) -> Folder:

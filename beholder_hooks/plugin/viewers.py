@@ -1,10 +1,12 @@
 """Writes the tabs' leases, and clears away those of tabs that are gone."""
 
-import itertools
 import threading
 import time
+from itertools import chain, count
 
+from beholder_hooks.core.data import lora
 from beholder_hooks.core.data.demand import View
+from beholder_hooks.core.data.sampling import THUMBNAIL
 from beholder_hooks.core.files.cache import Cache
 from beholder_hooks.core.files.folder import Folder, Stamp
 from beholder_hooks.core.store import leases
@@ -24,16 +26,24 @@ def views_of(request: Fields) -> tuple[View, ...]:
         raise InputError(f"in sections, {error}") from None
 
 
+def _made_from(view: View) -> list[View]:
+    """The trainer has no tensor for a LoRA update, only its factors."""
+    if not lora.is_update(view.name):
+        return [view]
+    region = THUMBNAIL if view.region == THUMBNAIL else None
+    return [View(name, region) for name in lora.factor_names(view.name)[0]]
+
+
 class Viewers:
     def __init__(self) -> None:
-        self._counter = itertools.count()
+        self._counter = count()
         self._swept: dict[str, tuple[float, dict[str, Stamp]]] = {}
         self._written: Cache[tuple[object, float]] = Cache(_MOST_VIEWERS)
         self._lock = threading.Lock()
 
     def renew(self, store: Folder, request: Fields) -> None:
         """No sections ends the lease."""
-        viewer, views = request.text("viewer"), views_of(request)
+        viewer, views = request.text("viewer"), tuple(chain.from_iterable(map(_made_from, views_of(request))))
         if not leases.VIEWER.fullmatch(viewer):
             raise request.refusal("viewer", "1 to 32 lower-case letters and digits")
         take = take_name(request) if views else ""

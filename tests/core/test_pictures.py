@@ -114,6 +114,26 @@ def test_a_colour_frame_keeps_its_colours(logdir):
     np.testing.assert_array_equal(drawn(shown(logdir, image / 255, "frame")), image)
 
 
+@pytest.mark.parametrize("outliers", [(5, 7), (slice(None), slice(0, 4))], ids=["one value", "four channels"])
+@pytest.mark.parametrize("offset", [0, 50], ids=["signed", "positive"])
+def test_outliers_do_not_own_the_colours_and_are_marked(logdir, outliers, offset):
+    array = random.normal(offset, size=(60, 100))
+    array[outliers] = 2000
+    section = shown(logdir, array)
+    low, high = scale = images.scale_of(section, fit="auto")
+    assert high - low < 16 and (low == -high or offset) and images.scale_of(section) == (array.min(), 2000)
+    pixels, inside = np.asarray(images.draw(section, "magma", scale).convert("RGB")), (low <= array) & (array <= high)
+    oracles.assert_coloured(pixels[inside], oracles.colours(array[inside], low=low, high=high))
+    assert ((pixels == (255, 0, 255)).all(axis=2) == (array > high)).all()
+    assert images.count_clipped(section, scale) == ((array < low).sum(), (array > high).sum())
+
+
+def test_the_robust_range_of_a_sparse_gradient_is_that_of_its_few_values(logdir):
+    array = np.zeros((200, 100))
+    array[7] = np.linspace(-1, 1, 100)
+    assert images.scale_of(shown(logdir, array), fit="robust") == (-1, 1)
+
+
 shapes = st.lists(st.sampled_from([1, 2, 3, 7, 24, 64, 300, 5000]), max_size=5).map(tuple)
 layouts = st.sampled_from([layout.guess, layout.kernel_first, layout.channels_first, layout.channels_last])
 

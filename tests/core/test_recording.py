@@ -1,3 +1,5 @@
+import itertools
+import json
 import os
 
 import numpy as np
@@ -5,6 +7,8 @@ import pytest
 from PIL import Image
 
 from beholder_hooks import Beholder, BeholderWarning
+from beholder_hooks.core.files.folder import Folder
+from beholder_hooks.core.store import config
 from tests.support import oracles
 from tests.support.programs import decode_video
 from tests.support.watching import configure, store, until
@@ -46,6 +50,30 @@ def test_a_change_of_shape_starts_a_new_recording(logdir):
         until(lambda: spooled(logdir), lambda: beholder.update(frame=np.eye(300)))
         until(lambda: videos(logdir) and spooled(logdir), lambda: beholder.update(frame=np.eye(400)))
     assert len({decode_video(video)[0]["height"] for video in videos(logdir)}) == 2
+
+
+def test_a_batch_whose_shape_varies_stays_in_one_video_and_another_tensor_starts_the_next(logdir):
+    configure(logdir, recording=True, fps=60)
+    lengths = itertools.cycle([5, 40, 17])
+    with Beholder(logdir) as beholder:
+        until(lambda: len(spooled(logdir)) > 8, lambda: beholder.update(arrays=[np.eye(next(lengths))]))
+        assert len({path.parent for path in spooled(logdir)}) == 1
+        until(lambda: videos(logdir), lambda: beholder.update(arrays=[np.eye(3), np.eye(3)]))
+    assert len(videos(logdir)) == 2
+
+
+def test_a_config_written_by_hand_holds_for_every_run_and_the_console_says_so(logdir, caplog):
+    config.save(Folder(store(logdir)), {"recording": True}, take="20200101T000000.000000Z-abcdef")
+    path = store(logdir) / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"colormap": "viridis"}))
+    with Beholder(logdir) as beholder:
+        until(lambda: spooled(logdir), lambda: beholder.update(arrays=[RAMP]))
+        configure(logdir, fps=0)
+        until(lambda: len(caplog.messages) == 2)
+    assert caplog.messages == [
+        f'Beholder is recording a video, because {path} has "recording": true.',
+        f'Beholder takes no more pictures, because {path} has "fps": 0.',
+    ]
 
 
 def test_switching_recording_off_finishes_the_video_while_training_goes_on(logdir):

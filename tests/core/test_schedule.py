@@ -7,16 +7,17 @@ from beholder_hooks import Beholder, read_run
 from beholder_hooks.core.data.controls import Controls
 from beholder_hooks.core.data.demand import Demand, View
 from beholder_hooks.core.data.options import Options
+from beholder_hooks.core.data.sampling import THUMBNAIL
 from beholder_hooks.core.training.budget import Purpose
 from beholder_hooks.core.training.plan import Moment, decide
 from beholder_hooks.core.training.schedule import Schedule
 from tests.support.watching import store
 
 
-def simulate(cost, fps, seconds=60, step=0.002):
+def simulate(cost, fps, seconds=60, step=0.002, views=None):
     """Frames a second, the share of the time that they took, and whether the page would be told of a slowdown."""
     schedule, now, frames, spent = Schedule(Options()), 1000.0, 0, 0.0
-    schedule.serve(Demand(Controls(fps=fps), (View("weights/w"),)))
+    schedule.serve(Demand(Controls(fps=fps), views or (View("weights/w"),)))
     for update in range(int(seconds / step)):
         now += step
         plan = decide(schedule.due(now, update, update, update - 1), Moment.AFTER, Options(), frozenset())
@@ -32,6 +33,11 @@ def simulate(cost, fps, seconds=60, step=0.002):
 def test_cheap_frames_come_at_the_rate_asked_for(fps):
     rate, _, slowed = simulate(0.0005, fps)
     assert fps <= rate <= fps + 1.2 and not slowed
+
+
+def test_a_screen_of_thumbnails_comes_as_often_as_keeps_the_tensors_read_in_a_second_the_same():
+    rate, _, slowed = simulate(0.0005, 10, views=tuple(View(f"weights/{at}", THUMBNAIL) for at in range(40)))
+    assert 2 <= rate <= 3.2 and not slowed
 
 
 def test_dear_frames_are_spaced_to_the_budget_and_the_page_is_told():

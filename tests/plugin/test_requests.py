@@ -36,7 +36,7 @@ def server(tmp_path_factory):
 
     def send(route, fields):
         client = Client(apps[f"/{route}"])
-        if route in ("controls", "lease", "frame", "examples", "labels", "predict"):
+        if route in ("controls", "lease", "frame", "delete_recording", "examples", "labels", "predict"):
             return client.post(data=json.dumps(fields), content_type="application/json")
         texts = {name: value if isinstance(value, str) else json.dumps(value) for name, value in fields.items()}
         texts = {name: text.encode(errors="replace").decode() for name, text in texts.items() if name.isascii()}
@@ -45,8 +45,11 @@ def server(tmp_path_factory):
     take, sections = {"run": ".", "take": takes(root)[0].name}, [["arrays/0", [0, 0, 2, 2]]]
     model = {"model_type": "regression", "model_version": "1", "model_name": "m", "use_sequence_examples": True}
     good = {
-        "state": {**take, "step": 0, "look": {"colormap": "viridis"}, "layout": "a", "pills": "0,5"},
-        "controls": {"run": ".", "changes": {"fps": 5}},
+        "state": {**take, "step": 0, "look": {"colormap": "viridis"}, "layout": "a", "pills": "0,5", "layer": "a"},
+        "controls": {**take, "changes": {"fps": 5, "recording": True}, "scene": {"since": 0, "close_ups": sections}},
+        "delete_recording": {"run": ".", "name": "a.webm"},
+        "layers": {**take, "step": 0, "sort": "-weight_rms", "filter": "a", "unusual": "", "first": 0, "count": 5},
+        "tiles": {**take, "step": 0, "source": "arrays"},
         "lease": {**take, "viewer": "a", "sections": sections},
         "frame": {**take, "step": 0, "sections": sections, "look": {"mode": "current"}, "have": ["a"], "live": "a"},
         "health_pills": {"run": ".", "node_names": ["arrays/0"], "step": 0},
@@ -61,6 +64,7 @@ def server(tmp_path_factory):
             "classes": ["a"],
         },
     }
+    good["frame"] |= {"since": 0, "rows": 40}
     good["value"] = {"picture": send("frame", good["frame"]).json["pictures"][0]["id"], "row": 0, "column": 0}
     return SimpleNamespace(send=send, good=good, apps=apps, root=root)
 

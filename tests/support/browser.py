@@ -4,6 +4,7 @@ import io
 import itertools
 import time
 from contextlib import contextmanager
+from urllib.parse import quote
 
 import numpy as np
 from PIL import Image
@@ -15,6 +16,10 @@ from tests.support.watching import repeating, takes, until
 expect.set_options(timeout=20_000)
 
 
+def fragment(**link):
+    return "#beholder" + "".join(f"&p.beholder.{key}={quote(str(value))}" for key, value in link.items())
+
+
 class Tab:
     def __init__(self, page, url, run=None, plugin="beholder"):
         self.page = page
@@ -22,6 +27,11 @@ class Tab:
         self.frame = page if "plugin_entry" in url else page.frame_locator(f"iframe[src*='name={plugin}']")
         if run is not None:
             self.label("Run").select_option(run)
+
+    @classmethod
+    def alone(cls, page, board, run, **link):
+        """Without TensorBoard's own page around it, which takes most of the time to load."""
+        return cls(page, f"{board.url}data/plugin_entry.html?name=beholder{fragment(run=run.name, **link)}")
 
     def __call__(self, selector):
         return self.frame.locator(selector)
@@ -37,6 +47,15 @@ class Tab:
 
     def step(self, name):
         return int(until(lambda: self.section(name).get_attribute("data-step")))
+
+    def steps_shown(self, name):
+        """A function that gives every step that the section has shown since now, however briefly."""
+        watch = """node => {
+            node.seen = [];
+            new MutationObserver(() => node.seen.push(node.dataset.step)).observe(node, {attributes: true});
+        }"""
+        self.section(name).evaluate(watch)
+        return lambda: {int(step) for step in self.section(name).evaluate("node => node.seen") if step}
 
     def pause(self, name):
         """Pauses, and returns the step at which the section came to rest."""

@@ -1,13 +1,15 @@
 """The control panel's settings, and how they may be spelled."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from beholder_hooks.core.data.sources import SOURCES
 
 MODES = ("current", "variance", "change")
 SCALINGS = ("section", "all")
+RANGES = ("auto", "robust", "full")
+LOOK = ("source", "colormap", "scaling", "range")  # the settings in which a tab may differ from the shared ones
 COLORMAPS = ("magma", "inferno", "plasma", "viridis", "grayscale")
 
 
@@ -21,6 +23,7 @@ class Controls:
     colormap: str = "magma"
     fps: float = 10
     recording: bool = False
+    range: str = "auto"
 
     def source_among(self, offered: Iterable[str]) -> str | None:
         """The chosen source if the run offers it, else the first that it does offer."""
@@ -68,6 +71,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "colormap": _choice(COLORMAPS),
     "fps": _number(0, 60, whole=False),
     "recording": _flag,
+    "range": _choice(RANGES),
 }
 
 
@@ -84,3 +88,8 @@ def parse(settings: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
         elif key not in (*_PARSERS, "format"):
             problems.append(f"{written!r:.60} is not one of the settings {', '.join(_PARSERS)}")
     return good, problems
+
+
+def with_look(shared: Controls, look: Mapping[str, Any]) -> Controls:
+    """As one tab has them. What is bad in its `look` is left out."""
+    return replace(shared, **parse({key: look[key] for key in LOOK if key in look})[0])

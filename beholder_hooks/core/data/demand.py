@@ -5,12 +5,15 @@ from functools import cached_property
 from typing import NamedTuple
 
 from beholder_hooks.core.data.controls import Controls
-from beholder_hooks.core.data.sampling import Region
+from beholder_hooks.core.data.sampling import THUMBNAIL, Region
+from beholder_hooks.core.data.scene import Scene
 from beholder_hooks.core.data.sources import source_of
+
+_THUMBNAILS_A_FRAME = 8
 
 
 class View(NamedTuple):
-    """A section on someone's screen: a close-up of `region`, or else the overview."""
+    """A section on someone's screen: a close-up of `region`, a THUMBNAIL, or else the whole at full size."""
 
     name: str
     region: Region | None = None
@@ -20,12 +23,26 @@ class View(NamedTuple):
 class Demand:
     controls: Controls = Controls()  # noqa: RUF009 (frozen)
     views: tuple[View, ...] = ()
-    recorded: str | None = None  # the source being recorded
+    recorded: Scene | None = None
+
+    @cached_property
+    def filmed(self) -> Scene | None:
+        """What a recording needs of live frames. The change since a keyframe is recorded from keyframes instead."""
+        return self.recorded if self.recorded and self.recorded.since is None else None
 
     @cached_property
     def watched(self) -> bool:
-        return self.controls.fps > 0 and bool(self.views or self.recorded)
+        return self.controls.fps > 0 and bool(self.views or self.filmed)
 
     @cached_property
     def sources(self) -> frozenset[str]:
-        return frozenset(filter(None, (self.recorded, *(source_of(view.name) for view in self.views))))
+        return frozenset(
+            [*(self.filmed.sources if self.filmed else ()), *(source_of(view.name) for view in self.views)]
+        )
+
+    @cached_property
+    def period(self) -> float:
+        """Seconds from frame to frame. Many thumbnails cost more than a few sections, so they come less often."""
+        thumbnails = sum(view.region == THUMBNAIL for view in self.views)
+        slower = thumbnails / _THUMBNAILS_A_FRAME if thumbnails == len(self.views) and not self.filmed else 1
+        return max(slower, 1) / (self.controls.fps or 1)

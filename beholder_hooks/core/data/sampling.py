@@ -7,7 +7,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from math import floor, isqrt, prod
+from math import floor, isqrt, lcm, prod
 from typing import NamedTuple
 
 from beholder_hooks.core.data.layout import Axes, Shape
@@ -24,6 +24,14 @@ class Region(NamedTuple):
     left: int
     height: int
     width: int
+    shape: Shape = ()  # whose grid is meant, if the tensor's own shape varies from step to step
+
+    @property
+    def numbers(self) -> tuple[int, ...]:
+        return *self[:4], *self.shape
+
+
+THUMBNAIL = Region(0, 0, 2**52, 2**52)  # asks for all of any tensor, in few values
 
 
 @dataclass(frozen=True)
@@ -39,6 +47,7 @@ class Limit:
 OVERVIEW = Limit(vector=1024)
 IMAGE = Limit(512 * 512 * 4, 720, 1024 * 4)
 CLOSE_UP = Limit(256 * 800)
+_SMALL, _SMALL_IMAGE = Limit(32 * 64, 32, 64), Limit(48 * 64 * 4, 48, 64 * 4)
 
 
 @lru_cache(maxsize=4096)
@@ -46,8 +55,9 @@ def choose(shape: Shape, axes: Axes, limit: Limit, region: Region | None = None)
     """The indices to show of `region`, or of the whole tensor, within `limit`."""
     down, across = [range(shape[a]) for a in axes.rows], [range(shape[a]) for a in axes.columns]
     if 0 not in shape:
+        region = None if region == THUMBNAIL else region
         if region is not None:
-            down, across = _crop(down, region.top, region.height), _crop(across, region.left, region.width)
+            down, across = _close_up(shape, axes, region)
         down, across = _fit(down, across, limit, truncate=axes.kind == "batch" and region is None)
     chosen = dict(zip(axes.rows + axes.columns, down + across, strict=True))
     return tuple(chosen[axis] for axis in range(len(shape)))
@@ -57,6 +67,23 @@ def within(stored: range, wanted: range) -> range:
     """The positions in `stored` of the indices that lie in `wanted`; failing that, of the nearest index."""
     first, stop = bisect_left(stored, wanted.start), bisect_left(stored, wanted.stop)
     return range(first, stop) if first < stop or not stored else range(max(first - 1, 0), max(first, 1))
+
+
+def common(a: range, b: range) -> range:
+    """The indices that are in both."""
+    first = next((index for index in a if index in b), None)
+    return range(0) if first is None else range(first, min(a[-1], b[-1]) + 1, lcm(a.step, b.step))
+
+
+def around(index: Sequence[int], shape: Shape, axes: Axes, size: tuple[int, int]) -> Region:
+    """A region of that many rows and columns, with this value in the middle."""
+    corner = []
+    for group, length in zip((axes.rows, axes.columns), size, strict=True):
+        place = 0
+        for axis in group:
+            place = place * shape[axis] + index[axis]
+        corner.append(max(place - length // 2, 0))
+    return Region(corner[0], corner[1], *size)
 
 
 def share(sizes: Sequence[int], total: int) -> int:
@@ -87,6 +114,8 @@ def describe(shape: Shape, axes: Axes, ranges: Ranges) -> str:
 
 
 def limit_for(name: str, region: Region | None) -> Limit:
+    if region == THUMBNAIL:
+        return _SMALL_IMAGE if name == FRAME else _SMALL
     return IMAGE if name == FRAME else CLOSE_UP if region else OVERVIEW
 
 
@@ -103,6 +132,17 @@ def _noun(axes: Axes, axis: int) -> str:
 
 def _count(group: Sequence[range]) -> int:
     return prod(map(len, group))
+
+
+def _close_up(shape: Shape, axes: Axes, region: Region) -> tuple[list[range], list[range]]:
+    """A region of another shape keeps its indices, or has the last ones of an axis that is now too short for them."""
+    meant = region.shape if len(region.shape) == len(shape) and 0 not in region.shape else shape
+
+    def side(group: tuple[int, ...], start: int, length: int) -> list[range]:
+        wanted = zip(_crop([range(meant[axis]) for axis in group], start, length), group, strict=True)
+        return [range(shape[axis])[each.start : each.stop] or range(shape[axis])[-len(each) :] for each, axis in wanted]
+
+    return side(axes.rows, region.top, region.height), side(axes.columns, region.left, region.width)
 
 
 def _crop(group: list[range], start: int, length: int) -> list[range]:
@@ -123,8 +163,8 @@ def _fit(down: list[range], across: list[range], limit: Limit, truncate: bool) -
     rows = min(_count(down), limit.rows)
     columns = min(_count(across), limit.columns if down else limit.vector or limit.columns)
     if limit.values // columns < min(rows, 32):
-        # Too few values for whole rows: shrink both ways, to about three times as wide as high.
-        columns = min(columns, max(limit.values // rows, isqrt(limit.values * 3)), limit.values)
+        # Too few values for whole rows: shrink both ways, to about six times as wide as high.
+        columns = min(columns, max(limit.values // rows, isqrt(limit.values * 6)), limit.values)
     chunk = max(min(limit.rows, limit.values // columns) // 2, WHOLE_CHUNK)
     across = _thin(across, columns, chunk, truncate=False)
     return _thin(down, min(rows, max(limit.values // _count(across), 1)), chunk, truncate), across

@@ -1,18 +1,20 @@
 """A tensor's array at one moment, and the sections cut from it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from beholder_hooks.core.data import sampling
-from beholder_hooks.core.data.layout import Shape
-from beholder_hooks.core.data.sampling import Limit, Region
-from beholder_hooks.core.data.section import Section
+from beholder_hooks.core.data import lora, sampling
+from beholder_hooks.core.data.layout import Axes, Shape
+from beholder_hooks.core.data.sampling import Limit, Ranges, Region
+from beholder_hooks.core.data.section import Section, with_details
 from beholder_hooks.core.measure import backends
 from beholder_hooks.core.measure.backends import Backend, Slices
 from beholder_hooks.core.measure.tensors import Tensor
+
+_DETAIL = 7, 25  # rows and columns
 
 
 @dataclass
@@ -43,7 +45,24 @@ class TensorReader:
 
     def section(self, step: int, limit: Limit, region: Region | None, copy: Callable[[Slices], np.ndarray]) -> Section:
         axes = self.tensor.axes(self.shape)
-        ranges = sampling.choose(self.shape, axes, limit, region)
+        return self._section(step, axes, sampling.choose(self.shape, axes, limit, region), region, copy)
+
+    def stored_section(self, step: int, limit: Limit, copy: Callable[[Slices], np.ndarray]) -> Section:
+        """For a keyframe."""
+        if ranges := lora.factor_ranges(self.tensor.name, self.shape, limit.values):
+            return self._section(step, self.tensor.axes(self.shape), ranges, None, copy)
+        return self.section(step, limit, None, copy)
+
+    def with_details(self, section: Section, places: Iterable[int]) -> Section:
+        """Adds a small close-up of the value at each of these flat indices."""
+        indices = (list(map(int, np.unravel_index(place, self.shape))) for place in places)
+        regions = [sampling.around(index, self.shape, section.axes, _DETAIL) for index in indices]
+        details = tuple(self.section(section.step, sampling.CLOSE_UP, region, self.copy) for region in regions)
+        return with_details(section, details)
+
+    def _section(
+        self, step: int, axes: Axes, ranges: Ranges, region: Region | None, copy: Callable[[Slices], np.ndarray]
+    ) -> Section:
         dtype = self.backend.dtype(self.array)
         notes = tuple(filter(None, (self.note, "magnitude of complex values" * dtype.startswith("complex"))))
         sample = copy(sampling.slices(ranges))

@@ -18,11 +18,16 @@ _CODECS = {
 }
 
 
+def partial_name(name: str) -> str:
+    """Of a video while it is being written."""
+    return f".{name}.part"
+
+
 def encode(spool: Path, video: Path, rate: float = RATE) -> None:
     ffmpeg = shutil.which("ffmpeg")
     if ffmpeg is None:
         raise FileNotFoundError(f"FFmpeg is not installed, and {video.suffix} needs it")
-    partial = video.absolute().with_name(f".{video.name}.part")
+    partial = video.absolute().with_name(partial_name(video.name))
     # Run inside the spool: FFmpeg would read a `%` or `:` in its path as syntax.
     command = [ffmpeg, "-nostdin", "-loglevel", "error", "-y", "-framerate", str(rate), "-i", "%06d.png"]
     command += [*_CODECS[video.suffix.lower()].split(), f"file:{partial}"]

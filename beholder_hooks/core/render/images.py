@@ -11,11 +11,14 @@ from PIL import Image
 
 from beholder_hooks.core.data.controls import Controls
 from beholder_hooks.core.data.section import Section
+from beholder_hooks.core.data.sources import FRAME
 
 Extent = tuple[float, float]
 LEVELS = 253  # odd, so that zero has a colour of its own on the diverging map; the other three mark non-finite values
 NON_FINITE = {"NaN": (0, 255, 0), "+Inf": (255, 0, 0), "-Inf": (0, 255, 255)}
 DIVERGING = "coolwarm"
+# Outliers own a colour range if they leave the other values less of it than this. Among a few values, chance does more.
+_CROWDED, _FEW_CROWDED, _FEW = 0.45, 0.25, 500
 
 
 @cache
@@ -30,18 +33,33 @@ def palette(colormap: str) -> np.ndarray:
     return np.vstack([table[levels], list(NON_FINITE.values())]).astype(np.uint8)
 
 
+def clip_colours(colormap: str) -> tuple[tuple[int, int, int], tuple[int, int, int]]:
+    """Those of the values below and above the colour range."""
+    return ((0, 0, 0), (255, 220, 0)) if colormap == DIVERGING else ((0, 110, 255), (255, 0, 255))
+
+
 def colormap_of(section: Section, controls: Controls) -> str:
     return DIVERGING if section.mode == "change" else controls.colormap
 
 
-def joint_extent(sections: Iterable[Section]) -> Extent | None:
-    extents = [section.extent for section in sections if section.extent]
+def extent_of(section: Section, fit: str) -> Extent | None:
+    """What the colours are to cover. `fit` is one of `controls.RANGES`."""
+    if fit == "full" or section.name == FRAME or not section.extent or not section.bulk:
+        return section.extent
+    (low, high), (lowest, highest) = section.bulk, section.extent
+    share = _CROWDED if section.sample.size > _FEW else _FEW_CROWDED
+    is_crowded = high / 2 - low / 2 < share * (highest / 2 - lowest / 2)
+    return section.bulk if fit == "robust" or is_crowded else section.extent
+
+
+def joint_extent(sections: Iterable[Section], fit: str = "full") -> Extent | None:
+    extents = [extent for section in sections if (extent := extent_of(section, fit))]
     return (min(low for low, _ in extents), max(high for _, high in extents)) if extents else None
 
 
-def scale_of(section: Section, joint: Extent | None = None) -> Extent:
+def scale_of(section: Section, joint: Extent | None = None, fit: str = "full") -> Extent:
     """The values at the two ends of the colormap."""
-    low, high = joint or section.extent or (0.0, 0.0)
+    low, high = joint or extent_of(section, fit) or (0.0, 0.0)
     if section.axes.kind == "image":
         if low >= 0 and high <= 1 and (section.sample.dtype.kind == "f" or section.dtype == "bool"):
             return 0.0, 1.0
@@ -57,11 +75,29 @@ def draw(section: Section, colormap: str, scale: Extent) -> Image.Image:
         return _draw_colours(section.sample, scale)
     flat = LEVELS // 2 if scale[0] != 0 or colormap == DIVERGING else 0
     levels = _quantize(section.grid, scale, LEVELS - 1, flat)
+    colours = palette(colormap)
+    if is_clipped(section, scale):  # the palette is full, so the two levels at its ends become the marks
+        colours, levels = colours.copy(), levels.clip(1, LEVELS - 2)
+        colours[0], colours[LEVELS - 1] = clip_colours(colormap)
+        below, above = _beyond(section.grid, scale)
+        levels[below], levels[above] = 0, LEVELS - 1
     for level, mask in _non_finite(section.grid):
         levels[mask] = level
     image = Image.fromarray(levels)
-    image.putpalette(palette(colormap).tobytes())
+    image.putpalette(colours.tobytes())
     return image
+
+
+def is_clipped(section: Section, scale: Extent) -> bool:
+    return bool(section.extent and (section.extent[0] < scale[0] or section.extent[1] > scale[1]))
+
+
+def count_clipped(section: Section, scale: Extent) -> tuple[int, int]:
+    """The finite values below and above the colour range."""
+    if not is_clipped(section, scale):
+        return 0, 0
+    below, above = _beyond(section.sample[np.isfinite(section.sample)], scale)
+    return int(below.sum()), int(above.sum())
 
 
 def count_non_finite(section: Section) -> dict[str, int]:
@@ -73,6 +109,11 @@ def png(image: Image.Image, compress: int = 1) -> bytes:
     buffer = io.BytesIO()
     image.save(buffer, "PNG", compress_level=compress)
     return buffer.getvalue()
+
+
+def _beyond(values: np.ndarray, scale: Extent) -> tuple[np.ndarray, np.ndarray]:
+    with np.errstate(all="ignore"):
+        return values < scale[0], values > scale[1]
 
 
 def _draw_colours(pixels: np.ndarray, scale: Extent) -> Image.Image:

@@ -27,7 +27,7 @@ def tile_limit(count: int) -> Limit:
 
 
 def draw(step: int, sections: Sequence[Section], controls: Controls, total: int = 0) -> Image.Image:
-    """The size depends only on the sections' shapes. `total` counts the sections that are left out too."""
+    """The size depends only on their number, or a `frame`'s height. `total` counts those that are left out too."""
     total, sections = max(total, len(sections)), sections[:MOST_TILES]
     limit = tile_limit(len(sections))
     if len(sections) == 1 and sections[0].name == FRAME:
@@ -38,14 +38,15 @@ def draw(step: int, sections: Sequence[Section], controls: Controls, total: int 
     sheet = Image.new("RGB", (size[0] + size[0] % 2, size[1] + size[1] % 2), PAPER)  # encoders want even sides
     title = f"step {step:,}" + (f"   first {len(sections)} of {total} sections" if total > len(sections) else "")
     sheet.paste(_text(title, sheet.width - _MARGIN, 18, _INK), (_MARGIN, 6))
-    joint = images.joint_extent(sections) if controls.scaling == "all" else None
+    sections = [_within(section, limit) for section in sections]
+    joint = images.joint_extent(sections, controls.range) if controls.scaling == "all" else None
     for place, section in enumerate(sections):
         left, top = _MARGIN + place % columns * width, _TITLE + place // columns * height
-        section = _within(section, limit)
-        for line, (text, colour) in enumerate(zip(_captions(section), (_INK, _FAINT, _FAINT), strict=True)):
+        scale = images.scale_of(section, joint, controls.range)
+        for line, (text, colour) in enumerate(zip(_captions(section, scale), (_INK, _FAINT, _FAINT), strict=True)):
             sheet.paste(_text(text, limit.columns, 11, colour), (left, top + line * _LINE))
         if section.sample.size:
-            picture = images.draw(section, images.colormap_of(section, controls), images.scale_of(section, joint))
+            picture = images.draw(section, images.colormap_of(section, controls), scale)
             sheet.paste(_enlarge(picture, section, limit), (left, top + 3 * _LINE + 2))
     return sheet
 
@@ -57,10 +58,11 @@ def _within(section: Section, limit: Limit) -> Section:
     return narrow(section, limit)
 
 
-def _captions(section: Section) -> tuple[str, str, str]:
+def _captions(section: Section, scale: images.Extent) -> tuple[str, str, str]:
     extent = "{:.3g} to {:.3g}".format(*section.extent) if section.extent else "no finite value"
     bad = "".join(f"   {count:,} {name}" for name, count in images.count_non_finite(section).items())
-    remarks = "; ".join(filter(None, (section.sampled, *section.notes)))
+    clipped = "colours clipped to {:.3g} to {:.3g}".format(*scale) * images.is_clipped(section, scale)
+    remarks = "; ".join(filter(None, (clipped, section.sampled, *section.notes)))
     return section.name, f"{list(section.shape)} {section.dtype}   {extent}{bad}", remarks
 
 

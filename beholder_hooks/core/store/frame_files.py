@@ -10,33 +10,42 @@ import numpy as np
 
 from beholder_hooks.core.data.layout import Axes, Kind
 from beholder_hooks.core.data.sampling import Region
-from beholder_hooks.core.data.section import Section
+from beholder_hooks.core.data.section import Section, details_of, is_fixed, with_details
 from beholder_hooks.core.files import npz
 from beholder_hooks.core.files.formats import Pieces, parsing
+
+_MOST_DETAILS = 8
 
 
 def dump(step: int, sections: Sequence[Section]) -> Pieces:
     # One member for each section would cost more in zip bookkeeping than the values do.
     parts: defaultdict[str, list[np.ndarray]] = defaultdict(list)
     filled: defaultdict[str, int] = defaultdict(int)
-    described = []
-    for section in sections:
+
+    def place(section: Section) -> dict[str, Any]:
         member = f"{section.sample.dtype.kind}{section.sample.dtype.itemsize}"
-        described.append(
-            {
-                "name": section.name,
-                "shape": section.shape,
-                "dtype": section.dtype,
-                "axes": [section.axes.rows, section.axes.columns, section.axes.kind],
-                "ranges": [(r.start, r.stop, r.step) for r in section.ranges],
-                "notes": section.notes,
-                "region": section.region,
-                "mode": section.mode,
-                "at": (member, filled[member]),
-            }
-        )
         parts[member].append(section.sample)
         filled[member] += section.sample.size
+        ranges = [(r.start, r.stop, r.step) for r in section.ranges]
+        return {"ranges": ranges, "at": (member, filled[member] - section.sample.size)}
+
+    described = []
+    for section in sections:
+        entry = {
+            "name": section.name,
+            "shape": section.shape,
+            "dtype": section.dtype,
+            "axes": [section.axes.rows, section.axes.columns, section.axes.kind],
+            "notes": section.notes,
+            "region": section.region and section.region[:4],
+            "mode": section.mode,
+            **place(section),
+        }
+        if section.region and section.region.shape:
+            entry["region_of"] = section.region.shape
+        if details := details_of(section):
+            entry["details"] = list(map(place, details))
+        described.append(entry)
     return npz.dump({"step": step, "sections": described}, parts)
 
 
@@ -59,12 +68,25 @@ class StoredFrame:
     def section(self, place: int) -> Section:
         with self._lock, parsing(self._path):
             if place not in self._unpacked:
-                section = _section(self.step, self._entries[place], self._arrays)
-                if section.sample.nbytes > self._room:
+                entry = self._entries[place]
+                parts = [
+                    entry,
+                    *(
+                        {**entry, "ranges": each["ranges"], "at": each["at"]}
+                        for each in entry.get("details", ())[:_MOST_DETAILS]
+                    ),
+                ]
+                section, *details = (_section(self.step, each, self._arrays) for each in parts)
+                size = sum(each.sample.nbytes for each in (section, *details))
+                if size > self._room:
                     raise ValueError("its sections overlap")
-                self._room -= section.sample.nbytes
-                self._unpacked[place] = section
+                self._room -= size
+                self._unpacked[place] = with_details(section, details)
             return self._unpacked[place]
+
+    def is_fixed(self, place: int) -> bool:
+        with parsing(self._path):
+            return is_fixed(map(str, self._entries[place]["notes"]))
 
     def form(self, place: int) -> str:
         """The same for sections of one shape, dtype and layout."""
@@ -95,6 +117,11 @@ def _section(step: int, entry: dict[str, Any], arrays: dict[str, np.ndarray]) ->
         ranges=ranges,
         sample=arrays[member][start : start + prod(lengths)].reshape(lengths).copy(),  # or it pins the whole file
         notes=tuple(map(str, entry["notes"])),
-        region=entry["region"] and Region(*map(int, entry["region"])),
+        region=entry["region"] and _region(entry),
         mode=str(entry["mode"]),
     )
+
+
+def _region(entry: dict[str, Any]) -> Region:
+    top, left, height, width = map(int, entry["region"])
+    return Region(top, left, height, width, tuple(map(int, entry.get("region_of", ()))))

@@ -8,18 +8,24 @@ from dataclasses import dataclass
 from typing import Any
 
 from beholder_hooks.core.data.demand import View
-from beholder_hooks.core.data.sampling import Region
+from beholder_hooks.core.data.sampling import THUMBNAIL, Region
 from beholder_hooks.core.files.folder import Folder, Stamp
 from beholder_hooks.core.files.formats import MOST_JSON_BYTES, StoreError, dump_json, parse_json, parsing
 
-MOST_VIEWS = 64
+MOST_VIEWS, MOST_THUMBNAILS = 64, 400
 VIEWER = re.compile(r"[a-z0-9]{1,32}")
 _MOST_LEASES = 256
 
 
 def parse_views(entries: list[Any]) -> tuple[View, ...]:
     """Raises ValueError for an entry that is not `[name, region or null]`."""
-    return tuple(map(_view, entries[:MOST_VIEWS]))
+    return _capped(map(_view, entries[: MOST_VIEWS + MOST_THUMBNAILS]), MOST_VIEWS)
+
+
+def _capped(views: Iterable[View], most: int) -> tuple[View, ...]:
+    distinct = dict.fromkeys(views)
+    large, small = ([view for view in distinct if (view.region == THUMBNAIL) == flag] for flag in (False, True))
+    return *large[:most], *small[:MOST_THUMBNAILS]
 
 
 def _view(entry: Any) -> View:
@@ -29,9 +35,10 @@ def _view(entry: Any) -> View:
     if bounds is None:
         return View(name)
     are_numbers = isinstance(bounds, list) and all(type(each) in (int, float) and 0 <= each < 2**53 for each in bounds)
-    if not are_numbers or len(bounds) != 4 or min(bounds[2:]) < 1:
-        raise ValueError(f"{reprlib.repr(bounds)} is not a region [top, left, height, width]")
-    return View(name, Region(*map(int, bounds)))
+    if not are_numbers or not 4 <= len(bounds) <= 68 or min(bounds[2:4]) < 1:
+        raise ValueError(f"{reprlib.repr(bounds)} is not a region [top, left, height, width], with or without a shape")
+    top, left, height, width, *shape = map(int, bounds)
+    return View(name, Region(top, left, height, width, tuple(shape)))
 
 
 def path_of(viewer: str) -> str:
@@ -45,7 +52,8 @@ def stamps(store: Folder) -> dict[str, Stamp]:
 
 
 def renew(store: Folder, viewer: str, counter: int, take: str, views: Iterable[View]) -> None:
-    store.write(path_of(viewer), dump_json({"counter": counter, "take": take, "sections": list(views)}))
+    sections = [(name, region and region.numbers) for name, region in views]
+    store.write(path_of(viewer), dump_json({"counter": counter, "take": take, "sections": sections}))
 
 
 @dataclass(frozen=True)
@@ -84,4 +92,4 @@ class Leases:
                 )
         self._known = current
         alive = (each for each in current.values() if each.take == take and now - each.renewed < self._lifetime)
-        return tuple(dict.fromkeys(view for lease in alive for view in lease.views))[: 2 * MOST_VIEWS]
+        return _capped((view for lease in alive for view in lease.views), 2 * MOST_VIEWS)

@@ -9,38 +9,65 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from beholder_hooks.core.data.controls import Controls
 from beholder_hooks.core.data.problem import Problem
+from beholder_hooks.core.data.scene import LOOK_AHEAD, Scene
 from beholder_hooks.core.data.section import Section
+from beholder_hooks.core.data.sources import FRAME, source_of
 from beholder_hooks.core.files.folder import Folder
 from beholder_hooks.core.files.logdir import open_logdir
 from beholder_hooks.core.render import encode, images, sheet
 from beholder_hooks.core.store.paths import RECORDINGS
+from beholder_hooks.core.store.timeline import Timeline
 
 ENCODE_WAIT = 15.0
 
 
 class Recorder:
     def __init__(self, store: Folder, tell: Callable[[Problem], None]) -> None:
+        self._store = store
         self._destination = self._folder = store / RECORDINGS
         self._tell = tell
         self._name: str | None = None
-        self._shapes: object = None
+        self._cast: object = None  # the tensors of the current video
+        self._earlier: tuple[object, dict[str, Section]] = None, {}
         self._count = 0
         self._encoders: list[tuple[str, subprocess.Popen[str]]] = []
 
-    def add(self, step: int, sections: Sequence[Section], controls: Controls, total: int) -> None:
+    def add(self, step: int, sections: Iterable[Section], scene: Scene, controls: Controls, total: int) -> None:
+        """From a live frame. `total` counts the scene's tensors that it lacks too."""
+        self._spool(step, scene.staged({section.name: section for section in sections}), controls, total)
+
+    def add_keyframe(self, take: str, step: int, sections: Iterable[Section], scene: Scene, controls: Controls) -> None:
+        """For a scene that shows the change since an earlier keyframe."""
+        if scene.since is None:
+            return
+        if self._earlier[0] != (key := (take, scene.since, scene.sources)):
+            self._earlier = key, self._keyframe_from(Timeline(self._store, take), scene.since, scene)
+        self._spool(step, scene.staged({section.name: section for section in sections}, self._earlier[1]), controls, 0)
+
+    def _keyframe_from(self, take: Timeline, since: int, scene: Scene) -> dict[str, Section]:
+        """Each tensor from the first keyframe that has it."""
+        found: dict[str, Section] = {}
+        for step in [step for step in take.steps() if step >= since][:LOOK_AHEAD]:
+            sections = take.holder(step).sections(f"frames/{step}.npz")[1]
+            found = {each.name: each for each in sections if source_of(each.name) in scene.sources} | found
+        return found
+
+    def _spool(self, step: int, sections: list[Section], controls: Controls, total: int) -> None:
+        if not sections:
+            return
         if not self._folder.is_local:  # FFmpeg needs files, and an upload for each frame would cost too much
             self._folder = open_logdir(tempfile.mkdtemp(prefix="beholder-"))
-        shapes = [(section.name, section.shape) for section in sections]
-        if shapes != self._shapes or not (self._folder / str(self._name)).exists():
+        cast = {section.name: section.shape if section.name == FRAME else None for section in sections}
+        if cast != self._cast or not (self._folder / str(self._name)).exists():
             self.stop()
         if self._name is None:
             self._name = f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-step{step}-{secrets.token_hex(2)}"
-            self._shapes, self._count = shapes, 0
+            self._cast, self._count = cast, 0
         image = sheet.draw(step, sections, controls, total)
         self._folder.write(f"{self._name}/{self._count:06d}.png", images.png(image))
         self._count += 1
@@ -57,6 +84,7 @@ class Recorder:
         """Ends the recording if it was switched off, and reports encoders that failed."""
         if not recording:
             self.stop()
+            self._earlier = None, {}
         for name, encoder in list(self._encoders):
             if encoder.poll() is not None:
                 self._encoders.remove((name, encoder))

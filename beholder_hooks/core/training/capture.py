@@ -15,6 +15,7 @@ from beholder_hooks.core.data.demand import Demand
 from beholder_hooks.core.data.incident import Incident
 from beholder_hooks.core.data.options import Options
 from beholder_hooks.core.data.sampling import Limit, Region
+from beholder_hooks.core.data.scene import Scene
 from beholder_hooks.core.data.section import Section
 from beholder_hooks.core.data.signs import Sign
 from beholder_hooks.core.data.sources import ACTIVATIONS, FRAME, GRADIENTS, SOURCES, WEIGHTS
@@ -31,6 +32,7 @@ from beholder_hooks.core.training.stopwatch import Stopwatch
 RECORDED = "recorded"  # in the place of a region, in the keys of `Capture.live`
 _KEYFRAME_VALUES = 400_000  # for each source
 _SHOW_ALL_VALUES = 3_000_000
+_FIXED_SHARE = 0.2  # the most of those for frozen weights and buffers, unless there is room for all
 _FEWEST_KEYFRAMES = 8  # that must fit into the history
 _SAMPLED_VALUES = 150_000_000  # that a sampled census reads of each source, at an `overhead` of 1
 _FEWEST_SAMPLED = 1_000_000, 16_384  # of a source, and of a tensor
@@ -64,7 +66,7 @@ class Capture:
         self.signs: list[Sign] = []
         self.queued = False  # some of its tensors are on a device
         self.saw_backward = False  # its gradients are as a backward pass left them
-        self.recordable: set[str] = set()  # the tensors of the recorded source
+        self.recordable: set[str] = set()  # the tensors that the recorded scene needs
         self._options, self._guard = options, guard
         self._recorded: set[str] = set()
         self._regions: dict[str, list[Region | None]] | None = None
@@ -86,8 +88,10 @@ class Capture:
 
     def wanted(self, source: str, tensors: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
         plan = self.plan
-        if plan.stores or (plan.ratios and source == WEIGHTS) or (plan.live and plan.live.recorded == source):
+        if plan.stores or (plan.ratios and source == WEIGHTS):
             return tensors
+        if (scene := self._scene(source)) is not None:
+            return {name: each for name, each in tensors.items() if scene.needs(name) or name in self._on_screen()}
         return {name: tensors[name] for name in self._on_screen() if name in tensors}
 
     def collect(self, catalog: Catalog, sources: Iterable[str]) -> None:
@@ -110,12 +114,13 @@ class Capture:
         """As `add`, but leaves it to the caller which snapshots to keep."""
         plan, snapshots = self.plan, {}
         readers = self._open(self.wanted(source, tensors).values())
-        tiles = self._choose_tiles(tensors) if plan.live and plan.live.recorded == source else 0
-        overview = self._keyframe_limit(source, readers, among) if plan.keyframe else None
+        tiles = self._choose_tiles(scene, tensors, among) if (scene := self._scene(source)) else 0
+        limits = self._keyframe_limits(source, readers, among) if plan.keyframe else None
         most = self._census_limit(readers, among) if plan.census is Depth.SAMPLED else None
         for reader in readers:
             try:
-                snapshots[reader.tensor.name] = self._take(source, reader, overview, among or tiles, most)
+                overview = limits[reader.tensor.trainable] if limits else None
+                snapshots[reader.tensor.name] = self._take(source, reader, overview, tiles, most)
             except Exception as error:
                 self._fail(reader.tensor, error)
         return snapshots
@@ -139,15 +144,18 @@ class Capture:
                 snapshot.live[tensor.name, region] = reader.section(self.step, limit, region, copy)
             if tensor.name in self._recorded:
                 limit = _in_window(sampling.IMAGE if source == FRAME else tile_limit(tiles), plan.live, tiles)
-                snapshot.live[tensor.name, RECORDED] = reader.section(self.step, limit, None, copy)
+                region = plan.live.filmed.regions.get(tensor.name) if plan.live.filmed else None
+                snapshot.live[tensor.name, RECORDED] = reader.section(self.step, limit, region, copy)
         shown = stopwatch.read()
         stopwatch.live += shown - started
         if overview is not None and tensor.shown:
-            snapshot.keyframe = reader.section(self.step, overview, None, copy)
+            snapshot.keyframe = reader.stored_section(self.step, overview, copy)
             stopwatch.keyframe += stopwatch.read() - shown
         if plan.census and SOURCES[source].measured:
             is_full = plan.census >= Depth.SAMPLED
             snapshot.measure = measuring.measure(reader, most) if is_full else measuring.measure_for_histogram(reader)
+            if snapshot.keyframe:
+                snapshot.keyframe = reader.with_details(snapshot.keyframe, _missed(snapshot.measure, snapshot.keyframe))
         if plan.ratios and source == WEIGHTS and tensor.trainable:
             snapshot.sample = snapshot.measure.sample if snapshot.measure else measuring.spread(reader)
         return snapshot
@@ -188,25 +196,48 @@ class Capture:
                 self._regions[name].append(region)
         return self._regions or {}
 
-    def _choose_tiles(self, tensors: Mapping[str, Tensor]) -> int:
-        for name in (name for name, tensor in tensors.items() if tensor.shown):
-            self.recordable.add(name)
-            if len(self._recorded) < MOST_TILES:
-                self._recorded.add(name)
-        return len(self._recorded)
+    def _scene(self, source: str) -> Scene | None:
+        scene = self.plan.live.filmed if self.plan.live else None
+        return scene if scene and source in scene.sources else None
 
-    def _keyframe_limit(self, source: str, readers: list[TensorReader], among: int | None) -> Limit:
+    def _choose_tiles(self, scene: Scene, tensors: Mapping[str, Tensor], among: int | None) -> int:
+        """Returns how many tiles share the recording's sheet, as far as that is known yet."""
+        names = [name for name, tensor in tensors.items() if tensor.shown and scene.needs(name)]
+        self.recordable.update(names)
+        names.sort(key=lambda name: not tensors[name].trainable)
+        self._recorded.update(names[: max(MOST_TILES - len(self._recorded), 0)])
+        return max(len(self._recorded), min(scene.count or among or 1, MOST_TILES))
+
+    def _keyframe_limits(self, source: str, readers: list[TensorReader], among: int | None) -> tuple[Limit, Limit]:
+        """For the tensors that do not train, and for those that do."""
         room = self._options.history_bytes // (_FEWEST_KEYFRAMES * 3 * 4)  # three sources of float32
         show_all = self.plan.show_all
         if source == FRAME and not show_all:
-            return replace(sampling.IMAGE, values=max(min(sampling.IMAGE.values, room), 1))
+            image = replace(sampling.IMAGE, values=max(min(sampling.IMAGE.values, room), 1))
+            return image, image
         most = Limit(*[_SHOW_ALL_VALUES] * 3) if show_all else sampling.OVERVIEW
         total = min(_SHOW_ALL_VALUES if show_all else _KEYFRAME_VALUES, room)
-        return replace(most, values=_share(total, most.values, readers, among))
+        fixed, trained = ([reader for reader in readers if reader.tensor.trainable == flag] for flag in (False, True))
+        needs = [sum(min(prod(reader.shape), most.values) for reader in group) for group in (fixed, trained)]
+        theirs = min(needs[0], int(total * _FIXED_SHARE)) if trained and sum(needs) > total else min(needs[0], total)
+        return (
+            replace(most, values=_share(theirs if trained else total, most.values, fixed, among)),
+            replace(most, values=_share(total - theirs, most.values, trained, among)),
+        )
 
     def _census_limit(self, readers: list[TensorReader], among: int | None) -> int:
         total = max(int(_SAMPLED_VALUES * self._options.overhead), _FEWEST_SAMPLED[0])
         return max(_share(total, total, readers, among), _FEWEST_SAMPLED[1])
+
+
+def _missed(measure: Measure, section: Section) -> list[int]:
+    """The flat indices of the values that someone will want to jump to, and that a sample is likely to lack."""
+    if section.sample.size == measure.health.count:
+        return []
+    if not measure.extremes or not section.extent:
+        return [measure.first_bad] * (measure.first_bad >= 0)
+    (low, high), (lowest, highest) = section.extent, measure.extremes
+    return [lowest] * (measure.health.min < low) + [highest] * (measure.health.max > high)
 
 
 def _share(total: int, most: int, readers: list[TensorReader], among: int | None) -> int:
@@ -221,5 +252,5 @@ def _in_window(limit: Limit, demand: Demand, tiles: int = 0) -> Limit:
     length = variance.window_length(demand.controls)
     if length == 1 or limit is sampling.IMAGE:
         return limit
-    room = variance.MOST_VALUES // (2 if demand.recorded else 1) // length // (tiles or len(demand.views))
+    room = variance.MOST_VALUES // (2 if demand.filmed else 1) // length // (tiles or len(demand.views))
     return limit if limit.values <= room else replace(limit, values=room)

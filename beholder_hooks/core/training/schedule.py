@@ -162,9 +162,11 @@ class Schedule:
 
         If the step was `queued` on a device, the host may get through the next few at once, well ahead of the device.
         """
-        windows, period = self._windows, 1 / (self.demand.controls.fps or 1)
+        windows, period = self._windows, self.demand.period
         frame, solvent_at = windows.add(sections), self.accounts[Purpose.LIVE].solvent_at
-        publish = windows.length == 1 or ((windows.full or self._fresh) and now >= self._frame_at)
+        publish = windows.length == 1 or (
+            (windows.full or (self._fresh and windows.can_compare)) and now >= self._frame_at
+        )
         if publish:
             self._frame_at = (
                 min(max(self._frame_at, now - period * (_QUEUED_STEPS if queued else 0.5)), now + period / 2) + period

@@ -185,8 +185,8 @@ class Worker:
         finally:
             cost = self._typical(self._clock.cpu() - started) + budget.HANDOVER_SECONDS
             self._channel.replies.append(Done(0, Purpose.LIVE, cost))
-        if recorded and self._demand.controls.recording:
-            self._recorder.add(frame.step, recorded, controls, frame.recordable)
+        if frame.demand.filmed and self._demand.controls.recording:
+            self._recorder.add(frame.step, recorded, frame.demand.filmed, controls, frame.recordable)
 
     def _write_bulk(self, message: Bulk) -> None:
         started = self._clock.cpu()
@@ -198,7 +198,12 @@ class Worker:
     def _store_bulk(self, message: Bulk) -> None:
         match message:
             case Keyframe():
-                self._writers[message.take].write_keyframe(message.step, message.sections)
+                writer, demand = self._writers[message.take], self._demand
+                writer.write_keyframe(message.step, message.sections)
+                if demand.recorded and message.take == self._take:
+                    self._recorder.add_keyframe(
+                        writer.name, message.step, message.sections, demand.recorded, demand.controls
+                    )
             case Pills():
                 self._writers[message.take].add_health(message.rows)
             case Readings():

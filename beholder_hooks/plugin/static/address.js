@@ -2,10 +2,21 @@
 
 const PREFIX = "p.beholder."; // TensorBoard's namespace for a plugin's own parameters
 
-export function readAddress() {
-  const parameters = new URLSearchParams(window.parent.location.hash.slice(1));
+export function readAddress(hash = window.parent.location.hash) {
+  const parameters = new URLSearchParams(hash.slice(1));
   const own = [...parameters].filter(([key]) => key.startsWith(PREFIX));
   return Object.fromEntries(own.map(([key, value]) => [key.slice(PREFIX.length), value]));
+}
+
+/** Our own writes do not count: replaceState() fires no event. */
+export function onPaste(follow) {
+  const left = new AbortController();
+  const changed = ({ newURL }) => {
+    const address = readAddress(new URL(newURL).hash);
+    if (Object.keys(address).length) follow(address);
+  };
+  window.parent.addEventListener("hashchange", changed, { signal: left.signal });
+  window.addEventListener("pagehide", ({ persisted }) => persisted || left.abort());
 }
 
 export function writeAddress(values) {

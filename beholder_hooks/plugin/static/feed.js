@@ -8,9 +8,8 @@ const RENEW_MS = 700;
 const SETTLE_MS = 40; // between requests while the user scrolls or drags
 
 export class Feed {
-  constructor(app, sections) {
+  constructor(app) {
     this.app = app;
-    this.sections = sections;
     this.viewer = Math.random().toString(36).slice(2, 14);
     this.leased = null;
     this.live = null;
@@ -34,24 +33,32 @@ export class Feed {
   }
 
   async fetchFrame(signal) {
-    const { state, view } = this.app;
-    const sections = this.sections.onScreen();
-    if (!isVisible() || !state.controls || !sections.length) return 250;
+    const { app } = this;
+    const { state, view, screen, since } = app;
+    const sections = screen.onScreen();
+    if (!isVisible() || !state.controls) return 250;
+    if (!sections.length) {
+      app.pictureStep = view.step;
+      app.shown(view.step);
+      return 250;
+    }
     const started = performance.now();
-    const { colormap, scaling, mode, fps } = state.controls;
+    const { colormap, scaling, range, mode, fps } = state.controls;
     const request = {
       run: state.run,
       take: state.take,
       step: view.step,
       sections: sections.map((section) => section.request()),
       have: sections.map((section) => section.picture?.id).filter(Boolean),
-      look: { colormap, scaling, mode },
+      look: { colormap, scaling, range, mode },
+      since,
+      rows: screen.rows,
       live: this.live,
     };
     [this.fetching, this.stale] = [this.live === null || view.step !== null, false];
     try {
       const reply = await post("frame", request, { signal });
-      if (state.run === this.app.state.run) await this.sections.show(reply.pictures, sections);
+      if (state.run === app.state.run && state.take === app.state.take) await this.show(reply.pictures, screen, sections, request.step);
       this.live = this.stale ? null : reply.live;
       this.app.report("frame", null);
       this.app.shown(request.step);
@@ -63,10 +70,18 @@ export class Feed {
     return 500 / Math.max(fps, 2) - (performance.now() - started);
   }
 
+  async show(pictures, screen, asked, step) {
+    await screen.show(new Map(pictures.map((picture) => [picture.name, picture])), asked);
+    const steps = asked.flatMap(({ picture }) => (picture ? [picture.step] : []));
+    this.app.pictureStep = step ?? (steps.length ? Math.max(...steps) : null);
+    screen.describe();
+  }
+
   async renewLease() {
-    const { state, view } = this.app;
-    const watching = isVisible() && view.step === null && state.state && state.state !== "ended" && !state.unwritable;
-    const sections = watching ? this.sections.onScreen().map((section) => section.request()) : [];
+    const { state, view, screen, since } = this.app;
+    const following = view.step === null && since === null;
+    const watching = isVisible() && following && state.state && state.state !== "ended" && !state.unwritable;
+    const sections = watching ? screen.onScreen().filter(({ isStill }) => !isStill).map((section) => section.request()) : [];
     if (this.leased && (!sections.length || this.leased.run !== state.run)) await this.release();
     if (sections.length) {
       this.leased = { viewer: this.viewer, run: state.run, take: state.take };

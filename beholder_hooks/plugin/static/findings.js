@@ -40,12 +40,13 @@ export class Findings {
     const { run, take } = app.state;
     const click = (this.click = {});
     this.chosen = identity(finding);
+    app.timeline.playing = false;
     try {
       const found = await get("evidence", { run, take, name, step });
       if (click !== this.click || run !== app.state.run || take !== app.state.take) return;
       const source = found.name?.split("/")[0] ?? app.state.source;
       this.shown = { where: JSON.stringify([run, take, found.step, source]), remark: found.remark };
-      app.reveal(found.name ?? "", { step: found.step });
+      app.reveal(found.name ?? "", { step: found.step, since: null });
       app.report("evidence", null);
     } catch (error) {
       app.report("evidence", error);

@@ -10,6 +10,11 @@ export function number(value, digits = 3) {
   return size >= 1e5 || size < 1e-3 ? value.toExponential(digits - 1) : String(Number(value.toPrecision(digits)));
 }
 
+/** As number(), but a value in the thousands keeps its digits. */
+export const figure = (value) => (Math.abs(value) >= 999.5 && Math.abs(value) < 1e5 ? count(Math.round(value)) : number(value));
+
+export const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
+
 export const bytes = (size) => (size < 1e6 ? `${Math.ceil(size / 1e3)} kB` : `${(size / 1e6).toFixed(1)} MB`);
 
 export const shape = (sizes) => `[${sizes.join(", ")}]`;

@@ -15,6 +15,18 @@ export class Grid {
     return this.groups.map((axes) => axes.reduce((place, axis) => place * this.shape[axis] + index[axis], 0));
   }
 
+  indexOfPlace(place) {
+    const index = [];
+    this.groups.forEach((axes, direction) => {
+      let rest = Math.max(Math.floor(place[direction]), 0);
+      for (const axis of [...axes].reverse()) {
+        index[axis] = axis === axes[0] ? rest : rest % this.shape[axis];
+        rest = Math.floor(rest / this.shape[axis]);
+      }
+    });
+    return index;
+  }
+
   /** `ranges` has [start, length, stride] for each axis. */
   placeOfBlock(block, ranges) {
     const index = [];

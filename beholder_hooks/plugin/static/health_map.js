@@ -3,10 +3,12 @@
 import { get } from "./api.js";
 import { clamp, el, setText } from "./dom.js";
 import * as format from "./format.js";
-import { nearest } from "./timeline.js";
+import { colourRange, keyframeFor } from "./health_cells.js";
+import { noKeyframe } from "./link.js";
 
 const REFRESH_MS = 5000;
 const LEVELS = 253;
+const BEYOND = "#f0f";
 const HEIGHT = 220;
 const MOST_ROWS = 300; // beyond that, a row stands for several tensors
 
@@ -17,8 +19,9 @@ export class HealthMap {
     this.canvas.onpointermove = (event) => setText(this.reading, this.describe(this.cellAt(event)));
     this.canvas.onpointerleave = () => setText(this.reading, "");
     this.canvas.onclick = (event) => {
-      const { name, step } = this.cellAt(event);
-      app.reveal(name, { step: nearest(app.state.steps, step) });
+      const { name, step, keyframe } = this.cellAt(event);
+      app.reveal(name, { step: keyframe, since: null });
+      if (keyframe !== null && keyframe !== step) app.tell(noKeyframe(step, keyframe));
     };
     [this.legend, this.reading] = [el("p"), el("p", { className: "reading" })];
     [this.labels, this.axis] = [el("div", { className: "labels" }), el("div", { className: "axis" })];
@@ -37,14 +40,14 @@ export class HealthMap {
       const map = await get("health_map", { run, take, source, filter, rows: MOST_ROWS });
       if (key === this.key) this.draw(map, palettes[controls.colormap]);
     } catch (error) {
-      setText(this.legend, error.message);
+      setText(this.legend, error instanceof TypeError ? "TensorBoard does not answer." : error.message);
     }
   }
 
   draw(map, palette) {
     const { rows, steps } = (this.map = map);
-    const sizes = rows.flatMap((row) => row.cells.map((cell) => cell?.[0])).filter((size) => size > 0 && size < Infinity);
-    const [low, high] = [Math.min, Math.max].map((pick) => sizes.reduce((a, b) => pick(a, b), sizes[0] ?? 1));
+    const { low, high, isClipped } = colourRange(rows.map((row) => row.cells));
+    const isBeyond = ([size, ...bad]) => !bad.some(Boolean) && !(size <= high);
     const level = ([size, ...bad]) => {
       if (bad.some(Boolean)) return LEVELS + bad.findIndex(Boolean);
       return size > 0 ? Math.round(clamp(Math.log(size / low) / (Math.log(high / low) || 1), 0, 1) * (LEVELS - 1)) : 0;
@@ -56,7 +59,7 @@ export class HealthMap {
     rows.forEach(({ cells }, y) =>
       cells.forEach((cell, x) => {
         if (!cell) return;
-        context.fillStyle = `#${palette.substr(level(cell) * 6, 6)}`;
+        context.fillStyle = isBeyond(cell) ? BEYOND : `#${palette.substr(level(cell) * 6, 6)}`;
         context.fillRect(x, y, 1, 1);
       }),
     );
@@ -67,13 +70,14 @@ export class HealthMap {
     this.axis.replaceChildren(...marks.map((step) => el("span", {}, format.count(step))));
     const group = rows[0]?.names?.length;
     const notes = [
+      isClipped && " Magenta has exploded beyond that.",
       group && ` A row stands for ${group} tensors and shows the largest, or one that is not finite; filter to see each.`,
       rows.some((row) => row.estimated) && " Some figures are estimated from a sample, and say so when you point at them.",
     ];
     if (!rows.length) return setText(this.legend, "No tensor matches.");
     setText(
       this.legend,
-      `Root mean square of each tensor at ${steps.length} recorded steps, on a log scale from ${format.number(low)} ` +
+      `Root mean square of each tensor at ${format.counted(steps.length, "recorded step")}, on a log scale from ${format.number(low)} ` +
         `(dark) to ${format.number(high)} (bright). Green has NaN, red +Inf and cyan -Inf.${notes.filter(Boolean).join("")}`,
     );
   }
@@ -83,12 +87,14 @@ export class HealthMap {
     const row = this.map.rows[at(this.map.rows, offsetY / this.canvas.clientHeight)];
     const column = at(this.map.steps, offsetX / this.canvas.clientWidth);
     const [name, estimated] = [row.names?.[row.picks[column]] ?? row.name, row.estimated?.includes(column)];
-    return { name, step: this.map.steps[column], cell: row.cells[column], estimated };
+    const keyframe = keyframeFor(column, this.map.steps, row.cells, this.app.state.steps);
+    return { name, step: this.map.steps[column], cell: row.cells[column], estimated, keyframe };
   }
 
-  describe({ name, step, cell, estimated }) {
+  describe({ name, step, cell, estimated, keyframe }) {
+    const click = keyframe === step || keyframe === null ? "" : `. A click opens the keyframe of step ${format.count(keyframe)}`;
     const bad = ["NaN", "+Inf", "-Inf"].map((kind, at) => (cell?.[at + 1] ? `, ${format.count(cell[at + 1])} ${kind}` : ""));
     const figures = cell && format.number(cell[0]) + bad.join("") + (estimated ? ", estimated from a sample" : "");
-    return `${name} at step ${format.count(step)}: ${figures ?? "not recorded"}`;
+    return `${name} at step ${format.count(step)}: ${figures ?? "not recorded"}${click}`;
   }
 }

@@ -29,9 +29,11 @@ export class Histogram {
     const query = { run: state.run, take: state.take, step: view.step, name: this.name };
     const parts = await get("histogram", query).then(
       (reply) => [ridges(reply), figures(reply)],
-      (error) => [el("p", {}, error.message)],
+      (error) => [el("p", { className: "failure" }, error instanceof TypeError ? "TensorBoard does not answer." : error.message)],
     );
-    if (key === this.key) this.node.replaceChildren(...parts);
+    if (key !== this.key) return;
+    this.node.replaceChildren(...parts);
+    if (parts.length === 1) this.key = null; // so it is asked for again
   }
 }
 
@@ -48,7 +50,7 @@ function ridges({ rows, range }) {
   });
   const mark = (share, anchor) =>
     svg("text", { x: share * width, y: HEIGHT - 4, "text-anchor": anchor }, format.number(range[0] * (1 - share) + range[1] * share));
-  const label = `Histograms at ${rows.length} steps, each scaled to its own peak`;
+  const label = `Histograms at ${format.counted(rows.length, "step")}, each scaled to its own peak`;
   return svg(
     "svg",
     { width: WIDTH, height: HEIGHT, role: "img", "aria-label": label },
@@ -62,8 +64,8 @@ function ridges({ rows, range }) {
 }
 
 function figures({ statistics, step, sampled, nonFinite, suggestion }) {
-  const basis = sampled ? `from a sample of ${format.count(statistics?.count ?? 0)} values` : "of all values";
-  const left = nonFinite ? `, without ${format.count(nonFinite)} that are not finite` : "";
+  const basis = sampled ? `from a sample of ${format.counted(statistics?.count ?? 0, "value")}` : "of all values";
+  const left = nonFinite ? `, without ${format.counted(nonFinite, "non-finite value")}` : "";
   const rows = Object.entries(statistics ? FIGURES : {}).flatMap(([key, label]) => [
     el("dt", { title: key === "outliers" ? "More than 1.5 interquartile ranges outside the quartiles" : "" }, label),
     el("dd", {}, format.number(statistics[key], 4)),

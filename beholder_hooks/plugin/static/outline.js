@@ -29,7 +29,7 @@ export class Outline {
   constructor(app) {
     this.app = app;
     this.filter = el("input", { type: "search", placeholder: "Filter tensors", "aria-label": "Filter tensors" });
-    this.filter.oninput = () => app.go({ filter: this.filter.value });
+    this.filter.oninput = () => app.go({ filter: this.filter.value, layer: null });
     this.list = el("nav", { "aria-label": "Outline" });
     this.node = el("div", { className: "outline" }, this.filter, this.list);
   }
@@ -37,8 +37,13 @@ export class Outline {
   update() {
     const { state, view } = this.app;
     if (this.filter.value !== view.filter) this.filter.value = view.filter;
-    fill(this.list, [state.layout, view.filter], () => {
-      const names = (state.sections ?? []).map((entry) => entry.name).filter(matcher(view.filter));
+    if (view.layer !== null && this.list.childElementCount) return; // the list is that of the layer alone
+    const key = JSON.stringify([state.layout, view.filter]);
+    if (key === this.key) return;
+    this.key = key;
+    // Rebuilt only for other names: a shape that varies must not fold it up.
+    const names = (state.sections ?? []).map((entry) => entry.name).filter(matcher(view.filter));
+    fill(this.list, names, () => {
       return names.length ? this.branches(tree(names)) : [el("p", {}, "No tensor matches.")];
     });
   }

@@ -5,6 +5,7 @@ import { clamp } from "./dom.js";
 const LARGEST_BLOCK = 20;
 const BAR_HEIGHT = 28;
 const THINNEST = 96;
+const WIDEST_BLOCK = 128;
 
 /** How one direction is drawn: `values` blocks of `size` pixels, and a gutter after every `chunk` of them. */
 function side(values, chunk, room, most) {
@@ -24,6 +25,12 @@ export function geometry([rows, columns], [chunkRows, chunkColumns], width, heig
     x: across(clamp(Math.floor(THINNEST / columns), size, most)),
     y: down(clamp(Math.floor(BAR_HEIGHT / rows), size, most)),
   };
+}
+
+/** Blocks as wide and as high as there is room for. Chunks are spatial, so those keep their proportions. */
+export function stretched(size, chunk, width, height) {
+  if (size[0] === 1 || chunk[1] > 1) return geometry(size, chunk, width, height);
+  return { x: side(size[1], 1, width, WIDEST_BLOCK), y: side(size[0], chunk[0], height, LARGEST_BLOCK) };
 }
 
 const strip = document.createElement("canvas");

@@ -5,20 +5,28 @@ import { el, setText } from "./dom.js";
 import * as format from "./format.js";
 import { Grid } from "./grid.js";
 import { Histogram } from "./histogram.js";
-import { blockAt, decode, geometry, paint, pixelOf } from "./paint.js";
+import { blockAt, decode, geometry, paint, pixelOf, stretched } from "./paint.js";
 import * as tooltip from "./tooltip.js";
 import { CLOSE_UP_HEIGHT, LARGEST_ZOOM, Viewport } from "./viewport.js";
 
 const OVERVIEW_HEIGHT = 320;
+const LOW_PICTURE = 128; // a few long rows are made this high
 const IMAGE_HEIGHT = 512;
 const SHOW_ALL_ZOOM = 3;
-const FRAMING = 69; // the caption and padding around a picture
+export const FRAMING = 69; // the caption and padding around a picture
 
-const overviewOf = (entry, width) =>
-  geometry(entry.overview, entry.chunk, width, entry.name === "frame" ? IMAGE_HEIGHT : OVERVIEW_HEIGHT);
+/** A user's own array may be an image, whose proportions mean something. */
+const mayStretch = (name, sampled) => name !== "frame" && (Boolean(sampled) || !name.startsWith("arrays/"));
+
+function overviewOf({ name, overview, chunk }, { width, rows }) {
+  const height = name === "frame" ? IMAGE_HEIGHT : (rows ?? OVERVIEW_HEIGHT);
+  const shape = geometry(overview, chunk, width, height);
+  const least = mayStretch(name) ? stretched(overview, chunk, width, LOW_PICTURE).y.length : 0;
+  return { size: shape.x.size, height: Math.min(Math.max(shape.y.length, least), rows ?? Infinity) };
+}
 
 /** Of a section that has not been built, as long as it is not zoomed. */
-export const heightOf = (entry, width) => FRAMING + overviewOf(entry, width).y.length;
+export const heightOf = (entry, room) => FRAMING + overviewOf(entry, room).height;
 
 export class Section {
   constructor(app, entry) {
@@ -30,7 +38,7 @@ export class Section {
     this.canvas = el("canvas", { width: 0, height: 0, role: "img", "aria-label": entry.name });
     this.marker = el("div", { className: "marker", hidden: true });
     const picture = el("div", { className: "picture" }, this.canvas, this.marker);
-    this.viewport = new Viewport(this.grid, picture, () => app.moved(this));
+    this.viewport = new Viewport(this.grid, picture, () => this.moved());
     this.found = el("output", { className: "found" });
     this.histogram = new Histogram(app, entry.name);
     this.caption = new Caption(entry, this.tools());
@@ -74,12 +82,40 @@ export class Section {
     return [this.entry.name, this.viewport.region()];
   }
 
+  moved() {
+    this.shift();
+    this.app.moved();
+  }
+
+  /** Whether a section that was built for this one can go on with that entry. */
+  canBecome(entry) {
+    const form = ({ rows, columns, image, shape }) => JSON.stringify([rows, columns, image && shape[2]]);
+    return form(entry) === form(this.entry);
+  }
+
+  /** A batch may have another shape at every step. The section keeps the room of the largest, and its zoom. */
+  become(entry) {
+    this.allowFor(entry.shape);
+    if (entry.overview.every((values, direction) => values <= this.entry.overview[direction])) return;
+    this.entry = entry;
+    if (this.room) this.layOut(this.room, false);
+  }
+
+  allowFor(shape) {
+    const known = this.grid.shape;
+    if (shape.length !== known.length || shape.every((size, axis) => size === known[axis])) return;
+    if (this.viewport.varies && shape.every((size, axis) => size <= known[axis])) return;
+    this.grid = new Grid({ ...this.entry, shape: known.map((size, axis) => Math.max(size, shape[axis])) });
+    this.viewport.reshape(this.grid);
+  }
+
   /** Reserves the picture's room, so that the page does not jump as pictures come and go. */
-  layOut(width, showAll, onScreen) {
+  layOut(room, onScreen) {
     const { entry, viewport } = this;
-    this.overview = overviewOf(entry, width);
-    viewport.node.style.setProperty("--overview", `${this.overview.y.length}px`);
-    this.isSampled = entry.overview.some((values, direction) => values < this.grid.size[direction]);
+    const { width, showAll } = (this.room = room);
+    this.overview = overviewOf(entry, room);
+    viewport.node.style.setProperty("--overview", `${this.overview.height}px`);
+    this.isSampled = entry.overview.some((values, direction) => values < this.grid.size[direction]) || entry.overview[0] > room.rows;
     const resting = showAll && this.isSampled ? SHOW_ALL_ZOOM : null;
     if (viewport.zoom === (this.resting ?? null)) viewport.zoom = resting;
     this.resting = resting;
@@ -89,7 +125,7 @@ export class Section {
 
   zoomBy(factor, centre) {
     const { viewport } = this;
-    const widest = this.isSampled ? viewport.fitting : this.overview.x.size;
+    const widest = this.isSampled ? viewport.fitting : this.overview.size;
     const zoom = 2 ** Math.round(Math.log2((viewport.zoom ?? widest) * factor));
     if (zoom <= widest || (this.resting && zoom < 1)) return this.reset();
     centre ??= viewport.zoom === null ? this.grid.size.map((size) => size / 2) : viewport.centre;
@@ -97,13 +133,23 @@ export class Section {
   }
 
   reset() {
-    this.target = null;
+    this.target = this.expected = null;
     setText(this.found, "");
     this.viewport.set(this.resting);
   }
 
-  goTo(text) {
-    const sizes = this.entry.image ? this.entry.shape.slice(0, 2) : this.entry.shape;
+  /** A weight's extreme stays where it is. That of a batch is only in the keyframe of its own step. */
+  goToExtreme({ step, shape, values, at }, end) {
+    const { app } = this;
+    const isThere = this.picture?.step === step || (!app.whyNotLive() && this.entry.name.startsWith("weights/"));
+    if (!isThere && app.state.steps.includes(step)) app.go({ step });
+    this.allowFor(shape);
+    this.goTo(at[end].join(), { step, text: `${format.figure(values[end])} at step ${format.count(step)}` });
+  }
+
+  goTo(text, expected = null) {
+    this.expected = expected;
+    const sizes = this.entry.image ? this.grid.shape.slice(0, 2) : this.grid.shape;
     const parts = text.split(/[\s,;[\]()]+/).filter(Boolean).map(Number);
     const index = parts.map((at, axis) => (at < 0 ? at + sizes[axis] : at));
     const inside = (at, axis) => Number.isInteger(at) && at >= 0 && at < sizes[axis];
@@ -121,27 +167,42 @@ export class Section {
       if (drops !== this.drops) return bitmap?.close(); // or while it was decoded
       this.bitmap?.close();
       [this.picture, this.bitmap] = [picture, bitmap];
+      this.allowFor(picture.shape);
       this.draw();
     }
+  }
+
+  /** Once all pictures of the frame have come, and it is known which of them are older than the rest. */
+  describe() {
+    if (!this.picture) return;
     this.node.dataset.step = this.picture.step;
     this.caption.show(this.picture, this.app.state.palettes ?? {}, this.remarks());
+    this.showHealth();
+  }
+
+  showHealth() {
+    const health = this.app.state.health?.[this.entry.name];
+    this.caption.showHealth(health, this.picture, (index) => this.goTo(index.join()), (...which) => this.goToExtreme(...which));
   }
 
   /** What comes with the state of the run and not with each picture. */
-  update({ health }) {
-    this.caption.showHealth(health?.[this.entry.name], (index) => this.goTo(index.join()));
+  update() {
+    this.showHealth();
     this.histogram.update();
   }
 
   remarks() {
     const { picture, app } = this;
     const { mode } = app.state.controls;
-    const needs = app.isLive() ? "is on its way" : "needs a live trainer";
+    const needs = app.whyNotLive() || "is on its way";
+    const isExplained = app.since !== null || picture.name === "frame" || picture.notes[0]?.startsWith(`no ${mode}`);
+    const lack = picture.name.includes(".lora_update.") ? `a merged update has no ${mode}` : `${mode} ${needs}`;
     const coarse = picture.region && this.viewport.zoom >= 1 && picture.ranges.some(([, , stride]) => stride > 1);
     return [
       picture.step !== app.pictureStep && `from step ${format.count(picture.step)}`,
-      picture.mode !== mode && picture.name !== "frame" && `current values: ${mode} ${needs}`,
-      coarse && `stored sample: full detail ${needs}`,
+      picture.mode !== mode && !isExplained && `current values: ${lack}`,
+      coarse && `only a sample: full detail ${needs}`,
+      this.isShifted && `the rest ${needs}`,
     ];
   }
 
@@ -153,30 +214,45 @@ export class Section {
     this.canvas.width = this.canvas.height = 0;
     this.marker.hidden = true;
     delete this.node.dataset.step;
-    this.caption.say([remark]);
+    this.caption.clear(remark);
+    this.showHealth();
   }
 
   draw() {
     const { picture, bitmap, viewport } = this;
     if (!bitmap) return;
     const size = [bitmap.height, bitmap.width];
+    const room = [size, picture.chunk, viewport.width, Math.max(this.overview.height, size[0])];
     this.geometry = picture.region
       ? geometry(size, picture.chunk, viewport.width, CLOSE_UP_HEIGHT, picture.sampled ? LARGEST_ZOOM : viewport.zoom ?? 1)
-      : geometry(size, picture.chunk, viewport.width, Math.max(this.overview.y.length, size[0]));
+      : mayStretch(picture.name, picture.sampled) ? stretched(...room) : geometry(...room);
     paint(this.canvas, bitmap, this.geometry);
+    this.shift();
     if (this.pointer) this.hover(this.pointer);
     this.mark();
   }
 
+  /** A close-up of another place follows a drag, until the one of this place comes. */
+  shift() {
+    const [held, wanted] = [this.bitmap && this.picture.region, this.viewport.region()];
+    const follows = held && wanted && held[2] === wanted[2] && held[3] === wanted[3];
+    const [down, across] = follows ? [0, 1].map((d) => (held[d] - wanted[d]) * this.viewport.zoom) : [0, 0];
+    this.isShifted = Boolean(down || across);
+    this.node.style.setProperty("--shift", `${across / this.grid.channels}px ${down}px`);
+  }
+
   async mark() {
+    const { expected, picture } = this;
     const block = this.target && this.grid.blockOfIndex(this.target, this.picture.ranges);
     this.marker.hidden = !block;
-    if (!block) return this.target && setText(this.found, `${format.shape(this.target)} is not in this picture`);
+    const absence = expected ? `= ${expected.text}, but this picture's sample lacks it` : "is not in this picture";
+    if (!block) return this.target && setText(this.found, `${format.shape(this.target)} ${absence}`);
     const { x, y } = this.geometry;
     const box = { top: pixelOf(y, block[0]), left: pixelOf(x, block[1]), height: y.size, width: x.size };
     for (const [side, pixels] of Object.entries(box)) this.marker.style[side] = `${pixels}px`;
     const text = await tooltip.describe(this.picture, block).catch((error) => error.message);
-    if (this.target) setText(this.found, text);
+    const before = expected && expected.step !== picture.step ? `; it was ${expected.text}` : "";
+    if (this.target && this.grid.blockOfIndex(this.target, (this.picture ?? picture).ranges)) setText(this.found, text + before);
   }
 
   blockUnder({ clientX, clientY }) {

@@ -1,11 +1,12 @@
 // The scrolling list of sections. Only those on screen hold a picture, and only those are asked of the trainer.
 
-import { el } from "./dom.js";
+import { clamp, el, setText } from "./dom.js";
 import { LazyList } from "./lazy_list.js";
 import { matcher } from "./outline.js";
-import { Section, heightOf } from "./section.js";
+import { FRAMING, Section, heightOf } from "./section.js";
 
 const PADDING = 52; // beside a picture: the list's padding and a close-up's scrollbar
+const FEWEST_ROWS = 40;
 const PILLS_AHEAD = 30; // sections on either side of the screen, whose pills are ready when they scroll in
 
 export class Sections {
@@ -21,37 +22,69 @@ export class Sections {
     this.list = new LazyList(this.node, {
       attach: (name) => this.attach(name),
       detach: (name) => this.detach(this.all.get(name)),
-      height: (name) => heightOf(this.entries.get(name).entry, this.width ?? 800),
+      height: (name) => heightOf(this.entries.get(name).entry, this.room ?? { width: 800 }),
     });
+    this.nothing = el("p", { className: "nothing", hidden: true });
+    this.nodes = [this.nothing, this.node];
     new ResizeObserver(() => this.layOut()).observe(this.node);
   }
 
-  update({ run, source, layout, sections = [], controls }, filter) {
+  update({ run, source, layout, sections = [], controls }, filter, isShown) {
+    this.node.hidden = !isShown;
+    const { layer } = this.app.view;
     const key = JSON.stringify([run, layout, filter]);
     if (key !== this.key) {
-      const top = run === this.run && source === this.source && filter === this.filter ? this.node.scrollTop : 0;
+      const listing = JSON.stringify([run, source, filter, layer]);
+      const top = listing === this.listing ? this.node.scrollTop : 0;
       const matches = matcher(filter);
       this.entries = new Map(sections.map((entry, place) => [entry.name, { entry, place }]));
       this.matching = sections.flatMap((entry, place) => (matches(entry.name) ? [place] : []));
       for (const [name, section] of this.all) {
-        if (run === this.run && JSON.stringify(section.entry) === JSON.stringify(this.entries.get(name)?.entry)) continue;
-        this.detach(section);
-        this.all.delete(name);
+        const entry = run === this.run && this.entries.get(name)?.entry;
+        if (entry && section.canBecome(entry)) section.become(entry);
+        else this.remove(section);
       }
-      this.list.show(this.matching.map((place) => sections[place].name));
-      [this.key, this.run, this.source, this.filter] = [key, run, source, filter];
+      // Putting the same sections into the page again would end a drag, and take the focus from a box.
+      const names = this.matching.map((place) => sections[place].name);
+      if (JSON.stringify(names) !== this.names) this.list.show(names);
+      [this.key, this.run, this.listing, this.names] = [key, run, listing, JSON.stringify(names)];
       this.layOut(controls?.show_all);
       this.node.scrollTop = top;
       this.app.moved();
     }
     this.layOut(controls?.show_all);
-    for (const section of this.visible) section.update(this.app.state);
+    this.nothing.hidden = !isShown || this.matching.length > 0;
+    const lack = layer === null ? "There are no pictures yet." : `This run has no picture of a layer ${layer}.`;
+    setText(this.nothing, sections.length ? "No tensor matches the filter." : lack);
+    for (const section of this.visible) section.update();
+  }
+
+  remove(section) {
+    this.detach(section);
+    this.all.delete(section.entry.name);
+    this.names = null;
+  }
+
+  /** For a link, which says itself where to look. */
+  forget() {
+    for (const section of this.all.values()) section.reset();
+    this.node.scrollTop = 0;
+  }
+
+  /** The sections that are zoomed, with their regions. */
+  closeUps() {
+    return [...this.all.values()].map((section) => section.request()).filter(([, region]) => region);
+  }
+
+  /** The most that a picture may have, if the sections share the screen. */
+  get rows() {
+    return this.room?.rows;
   }
 
   attach(name) {
     if (!this.all.has(name)) this.all.set(name, new Section(this.app, this.entries.get(name).entry));
     const section = this.all.get(name);
-    if (this.laidOut) section.layOut(this.width, this.showAll, false);
+    if (this.room) section.layOut(this.room, false);
     this.inPage.add(section);
     this.observer.observe(section.node);
     return section.node;
@@ -91,11 +124,14 @@ export class Sections {
     return { at: this.node.scrollTop ? top?.entry.name : null };
   }
 
-  layOut(showAll = this.showAll) {
-    const width = this.node.clientWidth - PADDING;
-    if (width <= 0 || this.laidOut === `${width} ${showAll}`) return;
-    [this.laidOut, this.showAll, this.width] = [`${width} ${showAll}`, showAll, width];
-    for (const section of this.inPage) section.layOut(width, showAll, this.visible.has(section));
+  /** A layer's weights, gradients and activations share the screen. */
+  layOut(showAll = this.room?.showAll) {
+    const share = Math.floor(this.node.clientHeight / clamp(this.matching.length, 1, 3)) - FRAMING - 2;
+    const room = { width: this.node.clientWidth - PADDING, showAll };
+    if (this.app.page === "layer") room.rows = clamp(share, FEWEST_ROWS, 256);
+    if (room.width <= 0 || JSON.stringify(room) === JSON.stringify(this.room)) return;
+    this.room = room;
+    for (const section of this.inPage) section.layOut(room, this.visible.has(section));
     this.list.measure();
     this.app.moved();
   }
@@ -107,7 +143,7 @@ export class Sections {
       if (isIntersecting) {
         this.visible.add(section);
         section.viewport.layOut();
-        section.update(this.app.state);
+        section.update();
       } else if (this.visible.delete(section) || section.picture) section.drop();
     }
     this.app.moved();
@@ -115,19 +151,20 @@ export class Sections {
 
   onScreen() {
     const place = ({ entry }) => this.entries.get(entry.name).place;
-    return this.laidOut ? [...this.visible].sort((a, b) => place(a) - place(b)) : [];
+    return this.room ? [...this.visible].sort((a, b) => place(a) - place(b)) : [];
   }
 
   async show(pictures, asked) {
-    const byName = new Map(pictures.map((picture) => [picture.name, picture]));
-    const steps = pictures.map((picture) => picture.step ?? this.all.get(picture.name)?.picture?.step ?? -Infinity);
-    if (steps.length) this.app.pictureStep = Math.max(...steps);
     const shown = asked.filter((section) => this.visible.has(section));
     await Promise.all(
       shown.map((section) => {
-        const picture = byName.get(section.entry.name);
+        const picture = pictures.get(section.entry.name);
         return picture ? section.show(picture) : section.drop("not stored at this step");
       }),
     );
+  }
+
+  describe() {
+    for (const section of this.visible) section.describe();
   }
 }

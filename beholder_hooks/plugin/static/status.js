@@ -2,6 +2,7 @@
 
 import { el, fill, setText } from "./dom.js";
 import * as format from "./format.js";
+import { prose } from "./prose.js";
 
 const DETAILS = {
   stalled: "The trainer is running, but has made no step for unusually long.",
@@ -15,28 +16,34 @@ export class Status {
     this.state = el("span", { className: "state", role: "status" });
     this.step = el("span", { className: "step" });
     this.detail = el("span", { className: "detail" });
-    this.line = el("div", { className: "status" }, this.state, this.step, this.detail);
+    this.newer = el("button", { className: "newer", onclick: () => app.open(app.state.run, null) }, "Show the newer take");
+    this.notice = el("p", { className: "link-notice", role: "status" });
+    this.line = el("div", { className: "status" }, this.state, this.step, this.detail, this.newer, app.pages.node);
     this.problems = el("ul", { className: "problems", role: "alert" });
-    this.node = el("div", {}, this.line, this.problems);
+    this.node = el("div", {}, this.line, this.problems, this.notice);
     this.arrivals = [];
   }
 
   update() {
-    const { state, pictureStep, errors } = this.app;
+    const { state, pictureStep, errors, notice } = this.app;
     const problems = [...(state.problems ?? []), ...new Set(Object.values(errors).filter(Boolean))];
     fill(this.problems, problems, () => problems.map((problem) => el("li", {}, problem)));
+    const dismiss = () => el("button", { "aria-label": "Dismiss", onclick: () => this.app.tell("") }, "×");
+    fill(this.notice, notice, () => (notice ? [el("span", {}, ...prose(notice)), dismiss()] : []));
     this.line.hidden = !state.state;
     if (!state.state) return;
     const name = errors.state ? "offline" : state.state === "live" && !state.controls.fps ? "paused" : state.state;
+    this.newer.hidden = state.take === state.takes.at(-1);
     this.state.dataset.state = name;
     setText(this.state, format.title(name));
     setText(this.step, `Step ${format.count(pictureStep ?? state.step)}`);
     setText(this.detail, [this.lag(name), DETAILS[name], name === "live" && this.rate()].filter(Boolean).join(" "));
+    this.detail.title = this.detail.textContent;
   }
 
   lag(name) {
     const { state, view, pictureStep } = this.app;
-    const flowing = name === "live" && view.step === null && !state.slowed && !state.unwritable;
+    const flowing = name === "live" && view.step === null && this.app.since === null && !state.slowed && !state.unwritable;
     if (flowing || pictureStep === null || pictureStep >= state.step) return "";
     return `Training ${name === "ended" ? "ended" : name === "stopped" ? "was last" : "is"} at step ${format.count(state.step)}.`;
   }
@@ -47,9 +54,9 @@ export class Status {
     if (pictureStep !== this.counted) this.arrivals.push(now);
     this.counted = pictureStep;
     this.arrivals = this.arrivals.filter((time) => now - time < 4000);
-    if (state.mostFps < state.controls.fps) return `At most ${state.mostFps} frame a second from a remote log directory.`;
-    if (!state.slowed || view.step !== null) return "";
-    const rate = this.arrivals.length < 4 ? "under 1 frame" : `about ${Math.round(this.arrivals.length / 4)} frames`;
+    if (state.mostFps < state.controls.fps) return `At most ${format.counted(state.mostFps, "frame")} a second from a remote log directory.`;
+    if (!state.slowed || view.step !== null || this.app.since !== null) return "";
+    const rate = this.arrivals.length < 4 ? "under 1 frame" : `about ${format.counted(Math.round(this.arrivals.length / 4), "frame")}`;
     return `Slowed to ${rate} a second, to limit the cost to training.`;
   }
 }

@@ -1,7 +1,7 @@
 // Scrubs and plays a run's keyframes. `view.step` is null while the page follows the newest step.
 
 import { Curve } from "./curve.js";
-import { el, fill, setText } from "./dom.js";
+import { clamp, el, fill, setText } from "./dom.js";
 import * as format from "./format.js";
 
 const PLAY_MS = 120;
@@ -16,10 +16,16 @@ export class Timeline {
     this.slider = el("input", { type: "range", "aria-label": "Step" });
     this.slider.oninput = () => this.seek(nearest(this.steps, this.slider.valueAsNumber));
     this.slider.onkeydown = (event) => {
-      const by = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1 }[event.key];
+      // By keyframes: the browser's own tenth of the steps would snap back to a keyframe that is far from the next.
+      const { steps } = this;
+      const [page, all] = [Math.ceil(steps.length / 10), steps.length];
+      const by = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1, PageDown: -page, PageUp: page, Home: -all, End: all }[event.key];
       if (!by) return;
       event.preventDefault();
-      this.seek(this.neighbour(by) ?? app.view.step);
+      if (by > 0 && app.view.step === null) return;
+      const shown = app.view.step ?? app.pictureStep ?? Infinity;
+      const from = by > 0 ? steps.findLastIndex((step) => step <= shown) : steps.findLastIndex((step) => step < shown) + 1;
+      this.seek(steps[clamp(from + by, 0, all - 1)]);
     };
     this.ticks = el("div", { className: "ticks", "aria-hidden": true });
     this.curve = new Curve(app, (step) => this.seek(nearest(this.steps, step)));
@@ -32,19 +38,17 @@ export class Timeline {
     return this.app.state.steps ?? [];
   }
 
-  neighbour(by) {
-    const at = this.app.view.step ?? Infinity;
-    return by > 0 ? this.steps.find((step) => step > at) : this.steps.findLast((step) => step < at);
+  get next() {
+    return this.steps.find((step) => step > (this.app.view.step ?? Infinity));
   }
 
   seek(step) {
-    this.playing = false;
     this.app.go({ step });
   }
 
   togglePlay() {
     this.playing = !this.playing;
-    if (this.playing) this.app.go({ step: this.neighbour(1) ?? this.steps[0] });
+    if (this.playing) this.app.move({ step: this.next ?? this.steps[0] });
     this.update();
   }
 
@@ -53,8 +57,8 @@ export class Timeline {
     if (!this.playing || step !== this.app.view.step || this.timer) return;
     this.timer = setTimeout(() => {
       this.timer = null;
-      const next = this.neighbour(1);
-      if (this.playing && next !== undefined) this.app.go({ step: next });
+      const { next } = this;
+      if (this.playing && next !== undefined) this.app.move({ step: next });
       else this.playing = false;
       this.update();
     }, PLAY_MS);
@@ -67,10 +71,11 @@ export class Timeline {
     if (!steps.length) return;
     const [first, last] = [steps[0], Math.max(state.step, steps.at(-1))];
     Object.assign(this.slider, { min: first, max: last, value: view.step ?? last });
+    const isBehind = !this.app.tookTake && state.take !== state.takes.at(-1);
     setText(this.play, this.playing ? "Pause" : "Play");
-    setText(this.latest, ["ended", "stopped"].includes(state.state) ? "Last" : "Live");
+    setText(this.latest, isBehind ? "Newest" : ["ended", "stopped"].includes(state.state) ? "Last" : "Live");
     this.latest.disabled = view.step === null;
-    setText(this.summary, `${format.count(steps.length)} keyframes`);
+    setText(this.summary, format.counted(steps.length, "keyframe"));
     const places = [...new Set(steps.map((step) => Math.round((400 * (step - first)) / (last - first || 1)) / 4))];
     const share = (step) => ((100 * (step - first)) / (last - first || 1)).toFixed(1);
     const marks = (state.findings ?? []).map((finding) => [finding, share(finding.first_step), share(Math.min(finding.last_step, last))]);

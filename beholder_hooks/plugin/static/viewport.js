@@ -43,7 +43,14 @@ export class Viewport {
   region() {
     if (this.zoom === null) return null;
     const [[top, left], [rows, columns], { channels }] = [this.corner, this.span, this.grid];
-    return [top, left * channels, rows, columns * channels];
+    return [top, left * channels, rows, columns * channels, ...(this.varies ? this.grid.shape : [])];
+  }
+
+  /** The tensor has had another shape. A close-up stays on its indices. */
+  reshape(grid) {
+    this.centre = grid.placeOfIndex(this.grid.indexOfPlace(this.centre)).map((at, d) => at + (this.centre[d] % 1));
+    [this.grid, this.varies] = [grid, true];
+    if (this.zoom !== null) this.set(this.zoom);
   }
 
   set(zoom, centre = this.centre) {

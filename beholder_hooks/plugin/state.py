@@ -2,13 +2,15 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
+from itertools import zip_longest
 from typing import Any, TypeVar
 
 from beholder_hooks.core.data import controls
 from beholder_hooks.core.data.controls import Controls
 from beholder_hooks.core.data.finding import Finding
-from beholder_hooks.core.data.sources import SOURCES
+from beholder_hooks.core.data.scene import LAYER_SOURCES, in_layer
+from beholder_hooks.core.data.sources import SOURCES, WEIGHTS
 from beholder_hooks.core.files.folder import Folder
 from beholder_hooks.core.files.formats import StoreError
 from beholder_hooks.core.render import images
@@ -16,14 +18,15 @@ from beholder_hooks.core.store import config
 from beholder_hooks.core.store.paths import take_names
 from beholder_hooks.core.store.take import Take
 from beholder_hooks.plugin import health
+from beholder_hooks.plugin.activity import Activity
 from beholder_hooks.plugin.frame_cache import FrameCache
+from beholder_hooks.plugin.keyframe import SourceSections, digest
 from beholder_hooks.plugin.liveness import Liveness
 from beholder_hooks.plugin.recordings import Recordings
 from beholder_hooks.plugin.runs import Runs
 from beholder_hooks.plugin.timelines import Timelines
 
 Item = TypeVar("Item")
-_LOOK = ("source", "colormap", "scaling")
 
 
 @dataclass(frozen=True)
@@ -36,32 +39,36 @@ class Question:
     look: Mapping[str, Any]  # the settings in which this tab differs from the shared controls
     layout: str  # the id of the list of sections that it already has
     pills: Sequence[int] | None  # the places in that list whose pills it wants; None for all
+    layer: str | None = None  # whose weights, gradients and activations it lists, instead of a source
 
 
-class Overview:
+class State:
     def __init__(self, runs: Runs, timelines: Timelines, frames: FrameCache) -> None:
         self._runs = runs
         self._timelines = timelines
         self._frames = frames
         self._recordings = Recordings()
         self._liveness = Liveness()
+        self._activity = Activity(runs, self._liveness)
         self._last_controls: dict[str, Controls] = {}
 
     def describe(self, asked: Question) -> dict[str, Any]:
-        runs = self._runs.names()
+        runs = self._runs.names(asked.run)
         if not runs:
             return {"runs": []} | ({"problems": self._runs.problems} if self._runs.problems else {})
-        run = asked.run if asked.run in runs else self._runs.default
+        running = self._activity.states(runs)
+        run = asked.run if asked.run in runs else next(iter(running), self._runs.default or runs[0])
         store = self._runs.store(run)
         takes = take_names(store)
         if not takes:
             return {"runs": []}
         take = self._timelines.open(store, asked.take if asked.take in takes else takes[-1])
-        shared, problems = self._controls(store)
+        shared, problems = self._controls(store, take)
         problems += [*self._runs.problems, *filter(None, [take.past.damaged, take.past.deleted])]
-        settings = replace(shared, **controls.parse({key: asked.look[key] for key in _LOOK if key in asked.look})[0])
+        settings = controls.with_look(shared, asked.look)
         described: dict[str, Any] = {
             "runs": runs,
+            "running": [each for each, state in running.items() if state != "checking"],
             "run": run,
             "takes": takes,
             "take": take.name,
@@ -72,28 +79,29 @@ class Overview:
         try:
             described |= self._take(take, asked, settings, problems) | {"recordings": self._recordings.listing(store)}
             described["shared"] = asdict(shared) | {"source": shared.source_among(described["sources"])}
+            if take.name == takes[-1] and not described["unwritable"]:
+                self._recordings.tend(store, described["recordings"], described["state"], shared.recording)
         except StoreError as error:
             problems.append(str(error))
         return described | {"problems": problems}
 
-    def _controls(self, store: Folder) -> tuple[Controls, list[str]]:
+    def _controls(self, store: Folder, take: Take) -> tuple[Controls, list[str]]:
         try:
-            self._last_controls[str(store)], problems = config.load(store)
+            loaded = config.load_for(store, take.name)
+            self._last_controls[str(store)], problems = loaded.controls, loaded.problems
         except StoreError as error:
-            problems = [str(error)]  # like the trainer, keep the last settings that could be read
+            problems = (str(error),)  # like the trainer, keep the last settings that could be read
         return self._last_controls.get(str(store), Controls()), [f"config.json: {problem}" for problem in problems]
 
     def _take(self, take: Take, asked: Question, settings: Controls, problems: list[str]) -> dict[str, Any]:
         status, steps = take.status(), take.steps()
         problems += [f"The trainer {error}" for error in status.errors if config.PATH not in error]
-        offered = self._frames.newest(take, steps, status.sources)
-        if asked.step is not None:  # a fault's keyframe may be the only one with its source
-            offered |= self._frames.keyframe(take, asked.step)
+        offered = self._frames.offered(take, steps, status.sources, asked.step)
         source = settings.source_among(offered)
-        sections = offered.get(source or "")
-        layout, names = sections.layout if sections else "none", list(sections or ())
-        wanted = None if asked.pills is None else {names[at] for at in asked.pills if at < len(names)}
-        pills = _or_report(lambda: health.latest(take, asked.step, source, wanted), None, problems)
+        listed = [each for each in ([source] if asked.layer is None else LAYER_SOURCES) if each and each in offered]
+        layout, entries = _listing([offered[each] for each in listed], asked.layer)
+        wanted = None if asked.pills is None else {entries[at]["name"] for at in asked.pills if at < len(entries)}
+        pills = _or_report(lambda: health.latest(take, asked.step, listed, wanted), None, problems)
         return {
             "state": self._liveness.state(str(take.folder), status, time.monotonic(), take.folder.intervals.silence),
             "step": max([status.step, *steps[-1:]]),
@@ -102,12 +110,22 @@ class Overview:
             "steps": steps,
             "remarks": status.remarks,
             "findings": [asdict(finding) for finding in _or_report(take.findings, list[Finding](), problems)],
-            "health": {name: health.describe(pill) for name, pill in (pills or {}).items()},
+            "health": pills or {},
             "hasHealth": pills is not None,
             "sources": [each for each in SOURCES if each in offered],
             "source": source,
+            "weights": len(offered.get(WEIGHTS, ())),
             "layout": layout,
-        } | ({} if layout == asked.layout else {"sections": sections.entries() if sections else []})
+        } | ({} if layout == asked.layout else {"sections": entries})
+
+
+def _listing(sources: Sequence[SourceSections], layer: str | None) -> tuple[str, list[dict[str, Any]]]:
+    """An id, and the sections: of one source, or else of a layer, with the first of each source at the top."""
+    if layer is None:
+        return (sources[0].layout, sources[0].entries) if sources else ("none", [])
+    own = [[entry for entry in source.entries if in_layer(entry["name"], layer)] for source in sources]
+    entries = [entry for row in zip_longest(*own) for entry in row if entry]
+    return digest(entries), entries
 
 
 def _or_report(read: Callable[[], Item], otherwise: Item, problems: list[str]) -> Item:

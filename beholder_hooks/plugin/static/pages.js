@@ -1,0 +1,34 @@
+// The switch between the Overview, a source's tensors and one layer.
+
+import { el, setText } from "./dom.js";
+
+/** @param {string} layer */
+const fromBlockOn = (layer) => layer.match(/[^.]+\.\d+(\..*)?$/)?.[0] ?? layer;
+
+export class Pages {
+  /** @param {any} app */
+  constructor(app) {
+    this.app = app;
+    /** @type {string | null} */
+    this.lastLayer = null;
+    /** @type {Record<string, HTMLButtonElement>} */
+    this.buttons = {
+      overview: el("button", { onclick: () => app.go({ page: "overview", layer: null }) }, "Overview"),
+      layer: el("button", { onclick: () => app.go({ layer: this.lastLayer }) }),
+      tensors: el("button", { onclick: () => app.go({ page: "tensors", layer: null }) }, "Tensors"),
+    };
+    const { overview, tensors, layer } = this.buttons;
+    this.node = el("div", { className: "pages", role: "group", "aria-label": "View" }, overview, tensors, layer);
+  }
+
+  update() {
+    const { view, state, page } = this.app;
+    this.lastLayer = view.layer ?? (state.run === this.run ? this.lastLayer : null);
+    /** @type {string | undefined} */
+    this.run = state.run;
+    this.buttons.layer.hidden = this.lastLayer === null;
+    this.buttons.layer.title = this.lastLayer ?? "";
+    setText(this.buttons.layer, `Layer ${fromBlockOn(this.lastLayer ?? "")}`);
+    for (const [name, button] of Object.entries(this.buttons)) button.ariaPressed = String(name === page);
+  }
+}

@@ -1,0 +1,117 @@
+"""Record, in Chromium: what the video shows, which run it is of, and what becomes of it."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from playwright.sync_api import expect
+
+from beholder_hooks import Beholder, read_run
+from tests.support import oracles
+from tests.support.browser import Tab, training
+from tests.support.programs import decode_video
+from tests.support.watching import store, takes, until
+
+RAMP = np.arange(400.0 * 600).reshape(400, 600)
+TILE = 34 + 47, 12  # the top left corner of a sheet's first picture
+
+
+def spooled(run):
+    return sorted(store(run).glob("recordings/*/*.png"))
+
+
+def newest_picture(run, rows, columns):
+    frames = spooled(run)
+    return frames and np.asarray(Image.open(frames[-1]))[TILE[0] :, TILE[1] :][:rows, :columns].astype(int).tolist()
+
+
+def test_the_video_has_the_source_colours_filter_and_zoom_of_a_link_and_follows_its_tab(page, board, run):
+    def given(step):
+        return {"arrays": {"other": np.eye(3), "ramp": RAMP, "bars": np.arange(8.0) * step}}
+
+    def is_recorded(values, block, **colours):
+        expected = oracles.colours(values, **colours).repeat(block, axis=0).repeat(block, axis=1)
+        return until(lambda: (got := newest_picture(run, *expected.shape[:2])) and np.abs(got - expected).max() <= 8)
+
+    with training(run, given, model=torch.nn.Linear(2, 2)):
+        link = {
+            "source": "arrays",
+            "colormap": "grayscale",
+            "filter": "ramp",
+            "at": "arrays/ramp",
+            "zoom": "32,104,215",
+        }
+        tab = Tab.alone(page, board, run, **link)
+        expect(tab.section("arrays/ramp")).to_contain_text("8 of 400 rows (100 to 107), 30 of 600 columns (200 to 229)")
+        tab.button("Record").dblclick()
+        assert is_recorded(RAMP[100:108, 200:230], 24, colormap="grayscale")
+        expect(tab(".recorder")).to_contain_text("15 frames a second")
+        tab.label("Filter tensors").fill("bars")
+        tab.label("Change since the start").check()
+        assert is_recorded([np.arange(8)], 32, colormap="coolwarm", low=-7, high=7)
+
+
+def test_record_and_pause_end_with_the_run_in_which_they_were_clicked(page, board, run, caplog):
+    with training(run, lambda step: {"arrays": [np.eye(3)]}):
+        tab = Tab.alone(page, board, run)
+        tab.label("Updates per second").fill("7")
+        tab.button("Record").click()
+        until(lambda: spooled(run))
+        tab.label("Updates per second").fill("0")
+        expect(tab(".recorder")).to_contain_text("Paused: there are no frames to record")
+    with training(run, lambda step: {"arrays": [np.eye(3)]}):
+        expect(tab.label("Updates per second")).to_have_value("7")
+        expect(tab(".record")).to_have_text("Record")
+        until(lambda: len(read_run(run).steps) > 4)
+        tab.label("Updates per second").fill("0")
+        expect(tab(".record")).to_be_disabled()
+    (video,) = store(run).glob("recordings/*")
+    assert not caplog.messages
+    tab(".recordings li button").click()  # and the question is declined
+    page.once("dialog", lambda dialog: dialog.accept())
+    assert video.exists()
+    tab(".recordings li button").click()
+    expect(tab(".recordings li")).to_have_count(0)
+    assert not video.exists()
+
+
+def test_a_killed_trainers_frames_become_a_video_and_record_is_disabled(page, board, run):
+    code = """
+import sys, time, beholder_hooks
+beholder = beholder_hooks.Beholder(sys.argv[1])
+while True:
+    beholder.update(arrays=[[0, 1]])
+    time.sleep(0.01)
+"""
+    with subprocess.Popen([sys.executable, "-c", code, run]) as trainer:
+        try:
+            until(lambda: takes(run))
+            tab = Tab.alone(page, board, run)
+            tab.button("Record").click()
+            until(lambda: len(spooled(run)) > 3)
+        finally:
+            trainer.kill()
+    frames = len(spooled(run))
+    expect(tab(".recordings li")).to_contain_text("15 frames a second", timeout=60_000)
+    expect(tab(".record")).to_have_text("Record")
+    expect(tab(".record")).to_be_disabled()
+    until(lambda: not spooled(run))
+    assert len(decode_video(next(store(run).glob("recordings/*.webm")))[1]) == frames
+
+
+@pytest.mark.parametrize("height", [586, 836])
+def test_many_recordings_leave_the_filter_and_the_outline_on_a_laptops_screen(page, board, run, height):
+    for _ in range(2):
+        with Beholder(run) as beholder:
+            beholder.update(arrays={"a": np.eye(2), "b": np.eye(2)}, frame=np.eye(2))
+    (store(run) / "recordings").mkdir()
+    for at in range(12):
+        (store(run) / f"recordings/20260101T0000{at:02d}Z-step0-abcd.webm").write_bytes(b"x")
+    page.set_viewport_size({"width": 1366, "height": height})
+    tab = Tab.alone(page, board, run)
+    for part in (tab(".recordings a").first, tab.label("Filter tensors"), tab("nav button").last):
+        expect(part).to_be_in_viewport(ratio=1)
+    expect(tab("footer .summary")).to_have_text("1 keyframe")
