@@ -7,18 +7,23 @@ from typing import Any
 
 import numpy as np
 
+from beholder_hooks.core.data.trace import LOSS
 from beholder_hooks.core.files.cache import Cache
 from beholder_hooks.core.files.folder import STORE, Folder
 from beholder_hooks.core.store import histograms
+from beholder_hooks.core.store.paths import began_at
+from beholder_hooks.core.store.run import takes_in
 from beholder_hooks.core.store.take import Take
-from beholder_hooks.events import curves, logs
+from beholder_hooks.core.store.timeline import Timeline
+from beholder_hooks.events import logs
+from beholder_hooks.events.charts import Line
 from beholder_hooks.events.debugger import DebuggerIndex
 from beholder_hooks.events.scalars import ScalarLog
-from beholder_hooks.plugin import health
+from beholder_hooks.plugin import curves, health
+from beholder_hooks.plugin.curves import Curve
 
 _MOST_READERS = 64
 _DEPTH = 2  # Keras writes to train/, and the Hugging Face Trainer to runs/<name>/
-_BUCKETS = 400
 _log = logging.getLogger("beholder_hooks")
 
 
@@ -34,26 +39,19 @@ class EventLogs:
             return index.pills(nodes, step) if index else None
 
     def scalars(self, run: Folder, take: Take, chosen: str | None, smoothing: float) -> dict[str, Any]:
+        """One curve, of the trainer's own or of the event files', and the tags of all."""
         with self._lock:
             found = {name: self._up_to_date(ScalarLog, run / name) for name in _own_folders(run)}
-            tags = sorted({tag for log in found.values() for tag in log.tags}, key=_loss_first)
+            logged = sorted({tag for log in found.values() for tag in log.tags}, key=_loss_first)
+            own = {f"{tag} (every step)" if tag in logged else tag: each for tag, each in curves.stored(take).items()}
+            has_loss = next(iter(own), "").startswith(LOSS)
+            tags = [*own, *logged] if has_loss else [*logged, *own]
             tag = chosen if chosen is not None and chosen in tags else next(iter(tags), "")
             lines = {name: line for name, log in found.items() if (line := log.line(tag))}
         # Keras numbers these by epoch, which the timeline does not know. The clock places them.
         place = _by_time(take) if tag.startswith("epoch_") else None
-        drawn = []
-        for name, line in lines.items():
-            steps, kept = place(line.wall_times) if place else line.steps, _extremes(line.values)
-            smoothed = curves.smooth(line.values, smoothing) if smoothing else line.values
-            drawn.append(
-                {
-                    "name": name,
-                    "steps": steps[kept].tolist(),
-                    "values": line.values[kept].tolist(),
-                    "smoothed": smoothed[kept].tolist(),
-                }
-            )
-        return {"tags": tags, "tag": tag, "lines": drawn, "byTime": place is not None}
+        curve = own[tag]() if tag in own else _logged(run, take, lines, place)
+        return {"tags": tags, "tag": tag, "lines": curve.drawn(smoothing), "notes": curve.notes, "byTime": bool(place)}
 
     def _up_to_date(self, kind: Any, folder: Folder) -> Any:
         known = self._readers.get(key := (kind, str(folder)))
@@ -82,14 +80,24 @@ def _by_time(take: Take) -> Callable[[np.ndarray], np.ndarray] | None:
     return (lambda times: np.interp(times, *np.array(known).T).round().astype(np.int64)) if len(known) > 1 else None
 
 
-def _extremes(values: np.ndarray) -> np.ndarray:
-    """Each stretch's lowest and highest point and first gap. Even thinning would lose the spike that one looks for."""
-    width = -(-len(values) // _BUCKETS)
-    table = np.pad(values, (0, -len(values) % width), "edge").reshape(-1, width)
-    gaps, starts = np.isnan(table), np.arange(len(table)) * width
-    picks = (
-        np.where(gaps, np.inf, table).argmin(axis=1),
-        np.where(gaps, -np.inf, table).argmax(axis=1),
-        gaps.argmax(axis=1),
+def _logged(run: Folder, take: Take, lines: dict[str, Line], place: Callable[[np.ndarray], np.ndarray] | None) -> Curve:
+    """Only the points that this take, or its past, has logged. Event files outlive a rerun."""
+    names, past = sorted({*takes_in(run), take.name}), take.past if isinstance(take, Timeline) else None
+    ends = {each.name: end for each, end in zip(past.takes, past.ends, strict=True)} if past else {}
+    limits = np.array([np.inf if name == take.name else ends.get(name, -np.inf) for name in names])
+    drawn = {}
+    for name, line in lines.items():
+        steps = place(line.wall_times) if place else line.steps
+        if (kept := steps < limits[_writers(line, names)]).any():
+            drawn[name] = steps[kept], line.values[kept]
+    return Curve(drawn)
+
+
+def _writers(line: Line, takes: list[str]) -> np.ndarray:
+    """For each point, the place of the take that was running. A script may log before its first update."""
+    writers = np.searchsorted([began_at(name) for name in takes[1:]], line.wall_times, "right")
+    is_early = (
+        (line.steps[1:-1] <= line.steps[:-2]) & (writers[1:-1] < writers[2:]) & (line.steps[1:-1] < line.steps[2:])
     )
-    return np.unique(np.concatenate([*(starts + pick for pick in picks), [len(values)]]).clip(0, len(values) - 1))
+    writers[1:-1] = np.where(is_early, writers[2:], writers[1:-1])
+    return writers

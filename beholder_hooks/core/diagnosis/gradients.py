@@ -7,11 +7,12 @@ from math import hypot, isfinite, log
 from statistics import median
 
 from beholder_hooks.core.data.census import Census, layer_of
-from beholder_hooks.core.data.sources import GRADIENTS, source_of
+from beholder_hooks.core.data.sources import GRADIENTS, WEIGHTS, source_of
 from beholder_hooks.core.diagnosis import wording
 from beholder_hooks.core.diagnosis.rule import Evidence, Verdict
 
 EXPLOSION, EXPLOSION_WITH_LOSS, LOSS_GROWTH = 1000, 50, 10
+_CENSUSES_IF_STILL = 6
 VANISHED, FADED, VANISHED_UPDATES = 1e-5, 1e-3, 30
 
 
@@ -32,7 +33,8 @@ class Explosion(Evidence):
 
 class Exploding:
     def __init__(self) -> None:
-        self._high = False  # at the last census that had gradients
+        self._high = 0  # for this many censuses in a row, of those that had gradients
+        self._calm_weights = 0.0  # their norm
         self._norms: deque[float] = deque(maxlen=64)
         self._first_norm = self._first_loss = 0.0
         self._calm_step = 0
@@ -43,18 +45,21 @@ class Exploding:
         gradients = list(census.of(GRADIENTS))
         norm = hypot(*(measure.health.norm for measure in gradients))
         if not norm or not isfinite(norm) or GRADIENTS in map(source_of, census.unread):
-            return Verdict(present=self._high, look_again=self._high, obstacle=wording.NO_GRADIENTS * (not gradients))
-        loss = census.loss or 0.0
+            return Verdict(
+                present=self._high > 0, look_again=self._high > 0, obstacle=wording.NO_GRADIENTS * (not gradients)
+            )
+        loss, weights = census.loss or 0.0, hypot(*(m.health.norm for m in census.of(WEIGHTS) if m.trainable))
         self._first_norm, self._first_loss = self._first_norm or norm, self._first_loss or abs(loss)
         # Never below the first: the gradient of a converged model may be tiny, and a return from there is no blow-up.
         usual = max(self._first_norm, median(self._norms or [0.0]))
         loss_grew = loss > LOSS_GROWTH * self._first_loss > 0
-        was_high, self._high = self._high, norm > usual * (EXPLOSION_WITH_LOSS if loss_grew else EXPLOSION)
+        self._high = self._high + 1 if norm > usual * (EXPLOSION_WITH_LOSS if loss_grew else EXPLOSION) else 0
         if not self._high:
             self._norms.append(norm)
-            self._calm_step = census.step
-        if not (self._high and was_high):  # one wild batch is not an explosion
-            return Verdict(present=self._high, look_again=self._high)
+            self._calm_step, self._calm_weights = census.step, weights
+        # One wild batch is no explosion. Nor are a few hard examples in a row, which leave the weights as they were.
+        if self._high < (_CENSUSES_IF_STILL if abs(weights - self._calm_weights) < 0.02 * weights else 2):
+            return Verdict(present=self._high > 0, look_again=self._high > 0)
         explosion = Explosion(
             tensor=max(gradients, key=lambda measure: measure.health.norm).name,
             first_step=min(self._calm_step + 1, census.step),

@@ -19,8 +19,8 @@ from beholder_hooks.core.diagnosis.rule import Evidence, Verdict
 LARGE, LARGE_WITH_A_CLUE, HUGE = 0.1, 0.025, 1.0
 SMALLEST_SCALE = 0.01  # a matrix that starts at or near zero is measured against this
 _FEWEST_LOSSES = 96
-_CLIMB = 0.35  # of the way from the best loss back to the first
-CLIMBED, NEVER_FELL = "climbed", "never fell"
+_MUCH = 0.35  # of the first loss, for a fall; and of that fall, for a climb
+CLIMBED, STUCK = "climbed", "stuck"
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class HighRate(Evidence):
         course = (
             f"The loss fell from {self.start:.3g} to {best.loss:.3g} by step {best.step:,}, and has climbed back to"
             if self.case == CLIMBED
-            else f"The loss began at {self.start:.3g}, has never fallen, and is at"
+            else f"The loss began at {self.start:.3g}, has barely fallen, and is at"
         )
         advice = "Try a tenth of it, with a warm-up."
         if self.case == CLIMBED and best.rate and self.rate and self.rate > 2 * best.rate:
@@ -76,20 +76,19 @@ class RateTooHigh:
             return Verdict(obstacle="no change of the weights by a single step was measured")
         now, best, fall = course.now, course.best, course.start - course.best.loss
         fell = fall > max(0.1 * abs(course.start), course.spread)
+        climbed = fell and now.loss > best.loss + max(_MUCH * fall, course.spread)
+        is_stuck = now.loss > course.start - _MUCH * abs(course.start)
         if standing:  # until the loss is as good as ever
-            is_over = fell and now.loss < best.loss + 0.1 * fall
-            return (
-                Verdict() if is_over else Verdict((replace(standing[0], last_step=census.step, loss=now.loss),), True)
-            )
-        if fell and now.loss < best.loss + max(_CLIMB * fall, course.spread):
-            return Verdict()
-        if (size := self._too_large(course, best if fell else None, now)) is None:
+            if (standing[0].case == CLIMBED or not is_stuck) and now.loss < best.loss + 0.1 * fall:
+                return Verdict()
+            return Verdict((replace(standing[0], last_step=census.step, loss=now.loss),), present=True)
+        if not (climbed or is_stuck) or (size := self._too_large(course, best if climbed else None, now)) is None:
             return Verdict()
         found = HighRate(
             tensor=size.tensor,
-            first_step=best.step if fell else course.first_step,
+            first_step=best.step if climbed else course.first_step,
             last_step=census.step,
-            case=CLIMBED if fell else NEVER_FELL,
+            case=CLIMBED if climbed else STUCK,
             start=course.start,
             best=best,
             loss=now.loss,

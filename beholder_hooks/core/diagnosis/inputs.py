@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from beholder_hooks.core.data.census import Census, layer_of
+from beholder_hooks.core.data.census import Census
 from beholder_hooks.core.data.finding import UNSCALED_INPUT
 from beholder_hooks.core.data.signs import Input
 from beholder_hooks.core.data.sources import ACTIVATIONS, WEIGHTS
@@ -28,7 +28,7 @@ class Unscaled(Evidence):
         else:
             effect = f"the output of {self.later} differs between examples by only {self.later_size:.2g}"
         return (
-            f"The input of {layer_of(self.tensor)} is not scaled: {wording.steps(self.first_step, self.last_step)} its "
+            f"The input of {wording.layer(self.tensor)} is not scaled: {wording.steps(self.first_step, self.last_step)} its "
             f"root mean square was {self.sign.rms:.3g} and its largest magnitude {self.sign.largest:.3g}, where the "
             f"layer was initialised for about 1. It shows further on: {effect}. Standardise each feature"
             + ("." if self.case == LARGE else ", and check that it is not scaled twice.")
@@ -55,7 +55,7 @@ class UnscaledInput:
             last_step=census.step,
             case=case,
             sign=sign,
-            later=later,
+            later=wording.layer(f"{ACTIVATIONS}/{later}"),
             later_size=size,
         )
         return Verdict((found,), present=True)

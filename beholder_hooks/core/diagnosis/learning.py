@@ -115,7 +115,7 @@ class NotLearning:
                 record.progress += progress
             self._records[measure.name] = record
             record.exact = record.exact or (pill and (pill, census.update)) or None
-            if norms and (record.update < census.update or not record.had_moved):  # or it is of a step that moved it
+            if norms and record.update < census.update:  # or else it may be of the step that moved it last
                 record.looks, record.runs = record.looks + 1, record.runs + (measure.layer in ran)
                 if measure.name in norms:
                     record.gradient = max(record.gradient or 0.0, norms[measure.name] / largest)

@@ -94,8 +94,9 @@ class LossWatch:
         if self._best is None or self._now.loss < self._best.loss:
             self._best = self._now
         if self._block_is_calm:
-            level = min(middle, self._usual) if self._calm_blocks else middle
-            self._noise = max(block[-1] - level, self._noise * _MEMORY)
+            # A falling loss is highest at the block's start, which is no rise.
+            level = min((middle + self._usual) / 2, self._usual) if self._calm_blocks else block[-1]
+            self._noise = max(block[-1] - level, block[-1] - block[-3], self._noise * _MEMORY)
             self._usual, self._calm_blocks = middle, self._calm_blocks + 1
             self._spread += (block[-3] - block[2] - 2 * self._spread) / 2 / min(self._calm_blocks, 8)
             self._limit = max(self._beyond_noise(), min(self._blatant(), self._moderate(), self._back_to_start()))

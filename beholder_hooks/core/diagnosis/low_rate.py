@@ -1,7 +1,7 @@
 """A loss that does not fall, because the weights barely move.
 
 Fine-tuning has small steps and a flat loss by design. So it takes more: a schedule that took the rate away early, a
-rate of next to nothing, a loss at the level of guessing, or weights that all creep the same way at every step.
+rate of next to nothing, or a model that is plainly untrained.
 """
 
 from dataclasses import dataclass
@@ -21,7 +21,6 @@ TINY = 2e-5  # one step's change in the matrix that changes most, over its size
 NO_RATE = 1.5e-7
 _FEWEST_LOSSES, _STRETCH = 150, 100
 _SAMPLE = 256  # values of each matrix that are kept
-_STRAIGHT = 0.6  # of the way that the weights would go if every step pointed the same way
 DECAYED, CONSTANT = "decayed", "constant"
 
 
@@ -99,9 +98,7 @@ class RateTooLow:
             return ""
         if rate is not None and rate < NO_RATE and (course.first_step <= 1 or not rate):
             return CONSTANT
-        assert self._pace is not None
-        is_straight = self._size is not None and self._pace[0] > _STRAIGHT * self._size[0]
-        return CONSTANT * (size > 0 and (is_straight or _is_guessing(census, now.loss)))
+        return CONSTANT * (size > 0 and (_is_as_initialised(census) or _is_guessing(census, now.loss)))
 
     def _note(self, census: Census) -> None:
         matrices = {m.name: m for m in census.of(WEIGHTS) if m.trainable and len(m.shape) > 1 and m.health.count}
@@ -121,6 +118,14 @@ class RateTooLow:
                 if (old := before.get(name)) is not None and old.shape == sample.shape
             ]
         self._pace = max(paces, key=lambda pace: pace[0], default=None)
+
+
+def _is_as_initialised(census: Census) -> bool:
+    """Initialisers give matrices a uniform distribution, or else give each bias and scale a single value."""
+    pills = [(len(m.shape), m.health) for m in census.of(WEIGHTS) if m.trainable and m.health.count > 1]
+    uniform = [max(-pill.min, pill.max) < 1.9 * pill.rms for rank, pill in pills if rank > 1 and pill.count >= 64]
+    constant = [pill.max - pill.min < 2e-3 for rank, pill in pills if rank == 1]
+    return any(each and all(each) for each in (uniform, constant))
 
 
 def _is_guessing(census: Census, loss: float) -> bool:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from math import e, log
 
-from beholder_hooks.core.data.census import Census, layer_of
+from beholder_hooks.core.data.census import Census
 from beholder_hooks.core.data.finding import DOUBLE_ACTIVATION, EVAL_MODE, NOT_CLEARED, UNREGISTERED
 from beholder_hooks.core.data.signs import EvalMode, Leftovers, Probabilities, Stray
 from beholder_hooks.core.data.sources import LOSS, WEIGHTS
@@ -19,7 +19,7 @@ class Uncleared(Evidence):
 
     def message(self) -> str:
         return (
-            f"Gradients are not cleared: in {self.sign.steps} steps {wording.steps(self.first_step, self.last_step)}, "
+            f"Gradients are not cleared: {self.sign.steps} times {wording.steps(self.first_step, self.last_step)}, "
             f"{wording.tensor(self.tensor)} still held what {self.sign.optimizer} had just applied when the next "
             "backward pass added to it. So each step applies the earlier batches again. Call "
             "`optimizer.zero_grad()` once for each `optimizer.step()`."
@@ -50,7 +50,7 @@ class LeftInEval(Evidence):
             advice = f"after each evaluation: at step {self.trained_at:,} it was still in training mode"
         return (
             f"The model is being trained in eval mode: {wording.steps(self.first_step, self.last_step)}, "
-            f"{wording.listed(effects)}, first of all {layer_of(self.tensor)}. Call `model.train()` {advice}."
+            f"{wording.listed(effects)}, first of all {wording.layer(self.tensor)}. Call `model.train()` {advice}."
         )
 
 
@@ -84,7 +84,9 @@ class Doubled(Evidence):
 
     def message(self) -> str:
         function, classes = self.sign.function, self.sign.classes
-        source = f"The output of a {function}" if self.tensor == LOSS else f"The {function} of {layer_of(self.tensor)}"
+        source = (
+            f"The output of a {function}" if self.tensor == LOSS else f"The {function} of {wording.layer(self.tensor)}"
+        )
         limit = "Values from 0 to 1 are weak logits"
         if classes:
             limit = f"With {classes:,} classes the loss then cannot fall below {log(1 + (classes - 1) / e):.3g}"
@@ -113,8 +115,7 @@ class Unregistered(Evidence):
     are_new: bool  # at every call
 
     def message(self) -> str:
-        first, owner = self.strays[0], layer_of(self.tensor)
-        owner = "the model" if owner == "output" else owner
+        first, owner = self.strays[0], wording.layer(self.tensor)
         what = f"`{first.place}` in {owner}" if first.place else f"a {first.kind} that {owner} calls"
         if self.are_new:
             fate, advice = "were made anew", "Make the layer once, in `__init__`."

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from beholder_hooks.core.data.census import Census, layer_of
+from beholder_hooks.core.data.census import Census
 from beholder_hooks.core.data.course import Course, Spike
 from beholder_hooks.core.data.sources import GRADIENTS, LOSS, WEIGHTS, in_source
 from beholder_hooks.core.diagnosis import wording
@@ -45,7 +45,7 @@ def _gradients(spike: Spike) -> str:
         return ""
     layers: dict[str, float] = {}
     for name, factor in spike.jumps.items():
-        layers.setdefault(layer_of(name), factor)
+        layers.setdefault(wording.layer(name), factor)
     named = [f"{layer} ({factor:,.0f} times its usual)" for layer, factor in list(layers.items())[:_NAMED]]
     most = f", most of all in {wording.listed(named)}" if named else ""
     return f"The gradient norm went from {spike.norms[0]:.3g} to {spike.norms[1]:.3g}{most}."

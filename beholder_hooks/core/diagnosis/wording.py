@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
+from beholder_hooks.core.data.census import layer_of
 from beholder_hooks.core.data.course import Course
-from beholder_hooks.core.data.sources import SOURCES
+from beholder_hooks.core.data.sources import ACTIVATIONS, SOURCES
 
 NO_TORCH_LAYERS = "no layer of a torch model was seen to run; compiled code is not seen"
 NO_ACTIVATIONS, NO_GRADIENTS = "there are no activations", "there are no gradients"
@@ -34,3 +35,9 @@ def counted(count: int, noun: str) -> str:
 
 def too_few_losses(course: Course | None) -> str:
     return "no finite loss was given" if course is None else "the run is too short"
+
+
+def layer(name: str) -> str:
+    """Of a tensor. A bare number, as in an `nn.Sequential`, would read as a figure."""
+    own = layer_of(name)
+    return "the model" if name == f"{ACTIVATIONS}/output" else f"layer {own}" if own[:1].isdigit() else own

@@ -1,4 +1,4 @@
-// The run's own scalars along the timeline, with its findings marked. A click shows the nearest keyframe.
+// The run's trace or scalars along the timeline, with its findings marked. A click shows the nearest keyframe.
 
 import { get } from "./api.js";
 import { clamp, el, setOptions, setText, svg } from "./dom.js";
@@ -17,12 +17,14 @@ export class Curve {
     this.tags = el("select", { "aria-label": "Scalar", onchange: () => this.choose(this.tags.value) });
     this.smoothing = el("input", { type: "range", min: 0, max: 0.99, step: 0.01, value: 0.6 });
     this.smoothing.oninput = () => this.loop.hurry();
+    this.log = el("input", { type: "checkbox", style: "width: auto", onchange: () => this.draw() });
     this.reading = el("span", { className: "reading" });
     this.plot = svg("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", role: "img" });
     this.plot.onpointermove = (event) => this.describe(this.pointAt(event));
     this.plot.onpointerleave = () => this.describe(null);
     this.plot.onclick = (event) => seek(this.pointAt(event).step);
-    const bar = el("div", { className: "bar" }, this.tags, el("label", {}, "Smoothing", this.smoothing), this.reading);
+    const controls = [this.tags, el("label", {}, "Smoothing", this.smoothing), el("label", {}, this.log, "Log")];
+    const bar = el("div", { className: "bar" }, ...controls, this.reading);
     this.node = el("div", { className: "curve", hidden: true }, bar, this.plot);
     this.loop = new Loop((signal) => this.fetch(signal), (error) => app.report("scalars", error));
     this.loop.run();
@@ -36,11 +38,11 @@ export class Curve {
   async fetch(signal) {
     const { run, take } = this.app.state;
     if (!isVisible() || !take) return 200;
-    this.run = run;
+    [this.run, this.take] = [run, take];
     const reply = await get("scalars", { run, take, tag: this.tag, smoothing: this.smoothing.value });
     if (signal.aborted) return 0;
     this.app.report("scalars", null);
-    [this.lines, this.byTime] = [reply.lines, reply.byTime];
+    [this.lines, this.byTime, this.notes] = [reply.lines, reply.byTime, reply.notes];
     this.node.hidden = !reply.tags.length;
     setOptions(this.tags, reply.tags, reply.tag);
     this.plot.setAttribute("aria-label", `${reply.tag} against step`);
@@ -50,7 +52,8 @@ export class Curve {
 
   update(first, last) {
     [this.first, this.last] = [first, last];
-    if (this.run !== undefined && this.run !== this.app.state.run) {
+    if (this.run !== undefined && (this.run !== this.app.state.run || this.take !== this.app.state.take)) {
+      this.run = undefined;
       this.lines = [];
       this.loop.hurry();
     }
@@ -66,8 +69,13 @@ export class Curve {
     const inView = (line) => line.values.filter((v, at) => typeof v === "number" && line.steps[at] >= this.first);
     const values = this.lines.flatMap(inView);
     this.extent = [Math.min(...values), Math.max(...values)];
-    const [low, high] = this.extent;
-    const y = (value) => HEIGHT - 3 - (HEIGHT - 6) * (high > low ? (value - low) / (high - low) : 0.5);
+    const least = Math.min(...values.filter((value) => value > 0));
+    this.log.disabled = this.extent[0] < 0 || least === Infinity;
+    const scaled = (value) => (this.log.checked && !this.log.disabled ? Math.log(Math.max(value, least)) : value);
+    const [low, high] = this.extent.map(scaled);
+    const y = (value) => HEIGHT - 3 - (HEIGHT - 6) * (high > low ? (scaled(value) - low) / (high - low) : 0.5);
+    this.y = y;
+    const colour = (at) => (this.lines.length > 3 ? { style: `stroke: hsl(${(at * 360) / this.lines.length} 65% 52%)` } : {});
     const path = ({ steps }, series) =>
       series.map((value, at) => {
         if (typeof value !== "number") return "";
@@ -75,7 +83,7 @@ export class Curve {
         return `${joined ? "L" : "M"}${this.x(steps[at]).toFixed(1)} ${y(value).toFixed(1)}${joined ? "" : "h0"}`;
       }).join("");
     const lines = this.lines.flatMap((line, at) =>
-      ["values", "smoothed"].map((kind) => svg("path", { class: `${kind} line${at % 3}`, d: path(line, line[kind]) })),
+      ["values", "smoothed"].map((kind) => svg("path", { class: `${kind} line${at % 3}`, d: path(line, line[kind]), ...colour(at) })),
     );
     const { step } = this.app.view;
     const cursor = step === null ? [] : [svg("path", { class: "cursor", d: `M${this.x(step)} 0V${HEIGHT}` })];
@@ -83,21 +91,23 @@ export class Curve {
     if (!this.plot.matches(":hover")) this.describe(null);
   }
 
-  /** The highest point within reach of the pointer, or else just the step there. */
-  pointAt({ clientX }) {
+  /** The highest point within reach of the pointer, or of many lines the nearest; or else just the step there. */
+  pointAt({ clientX, clientY }) {
     const box = this.plot.getBoundingClientRect();
     const perPixel = (this.last - this.first) / box.width;
     const step = Math.round(this.first + clamp(clientX - box.left, 0, box.width) * perPixel);
     const points = this.lines.flatMap(({ name, steps, values }) => steps.map((s, at) => ({ name, step: s, value: values[at] })));
-    const height = ({ value }) => (typeof value === "number" ? value : Infinity);
+    const nearness = (value) => -Math.abs((this.y(value) * box.height) / HEIGHT - (clientY - box.top));
+    const height = ({ value }) => (typeof value !== "number" ? Infinity : this.lines.length > 3 ? nearness(value) : value);
     const near = points.filter((point) => Math.abs(point.step - step) <= REACH * perPixel);
     return near.reduce((a, b) => (height(b) > height(a) ? b : a), near[0] ?? { step });
   }
 
   describe(point) {
-    const names = this.lines.length > 1 ? ` in ${this.lines.map((line) => line.name).join(" and ")}` : "";
+    const all = this.lines.map((line) => line.name);
+    const names = all.length > 1 ? ` in ${all.length > 3 ? `${all[0]} to ${all.at(-1)}` : all.join(" and ")}` : "";
     const range = this.extent?.every(Number.isFinite) ? this.extent.map((each) => format.number(each)).join(" to ") : "";
-    const about = `${range}${names}${this.byTime ? ", epochs placed by their time" : ""}`;
+    const about = [range + names, this.byTime && "epochs placed by their time", ...(this.notes ?? [])].filter(Boolean).join(", ");
     const value = point?.name ? `: ${format.number(point.value, 5)}${names && ` in ${point.name}`}` : "";
     setText(this.reading, point ? `step ${format.count(point.step)}${value}` : about);
   }
