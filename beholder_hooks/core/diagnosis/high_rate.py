@@ -5,7 +5,7 @@ Either alone is no fault: a GAN's loss climbs, and a small network may learn wel
 
 from collections import deque
 from dataclasses import dataclass, replace
-from math import inf
+from math import inf, sqrt
 from statistics import median, median_low
 
 from beholder_hooks.core.data.census import Census
@@ -18,6 +18,7 @@ from beholder_hooks.core.diagnosis.rule import Evidence, Verdict
 # One step's change in the typical matrix, over the size that the matrix had at first. Healthy runs are near 0.003.
 LARGE, LARGE_WITH_A_CLUE, HUGE = 0.1, 0.025, 1.0
 SMALLEST_SCALE = 0.01  # a matrix that starts at or near zero is measured against this
+_SWAMPED = 0.3  # after steps this large, even our first look at the weights shows little of how they began
 _FEWEST_LOSSES = 96
 _MUCH = 0.35  # of the first loss, for a fall; and of that fall, for a climb
 CLIMBED, STUCK = "climbed", "stuck"
@@ -65,6 +66,7 @@ class HighRate(Evidence):
 class RateTooHigh:
     def __init__(self) -> None:
         self._scales: dict[str, float] = {}
+        self._initial: dict[str, float] = {}  # about what an initialiser would give each matrix
         self._sizes: deque[_Size] = deque(maxlen=64)
 
     def observe(self, census: Census, standing: tuple[HighRate, ...]) -> Verdict:
@@ -101,14 +103,17 @@ class RateTooHigh:
         for measure in census.of(WEIGHTS):
             if measure.name not in self._scales and len(measure.shape) > 1 and not measure.health.non_finite:
                 self._scales[measure.name] = max(measure.health.rms, SMALLEST_SCALE)
+                self._initial[measure.name] = sqrt(measure.shape[0] / (measure.health.count or 1))
         for update in census.signs_of(Update):
-            scales = self._scales
-            if sizes := [
-                (size / update.stride / scales[name], name)
-                for name, size in update.sizes.items()
-                if size > 0 and name in scales
-            ]:
-                self._sizes.append(_Size(update.step, update.rate, *median_low(sizes)))
+            sizes = {
+                name: size / update.stride for name, size in update.sizes.items() if size > 0 and name in self._scales
+            }
+            if not sizes:
+                continue
+            if not self._sizes and median(size / self._scales[name] for name, size in sizes.items()) > _SWAMPED:
+                self._scales = {name: min(scale, self._initial[name]) for name, scale in self._scales.items()}
+            typical = median_low((size / self._scales[name], name) for name, size in sizes.items())
+            self._sizes.append(_Size(update.step, update.rate, *typical))
 
     def _too_large(self, course: Course, best: Level | None, now: Level) -> _Size | None:
         """Of steps at about today's rate. Adam's first are large by nature, and dead units make later ones small."""

@@ -28,9 +28,10 @@ class Unscaled(Evidence):
         else:
             effect = f"the output of {self.later} differs between examples by only {self.later_size:.2g}"
         return (
-            f"The input of {wording.layer(self.tensor)} is not scaled: {wording.steps(self.first_step, self.last_step)} its "
-            f"root mean square was {self.sign.rms:.3g} and its largest magnitude {self.sign.largest:.3g}, where the "
-            f"layer was initialised for about 1. It shows further on: {effect}. Standardise each feature"
+            f"The input of {wording.layer(self.tensor)} is not scaled: "
+            f"{wording.steps(self.first_step, self.last_step)} its root mean square was {self.sign.rms:.3g} and "
+            f"its largest magnitude {self.sign.largest:.3g}, where the layer was initialised for about 1. It shows "
+            f"further on: {effect}. Standardise each feature"
             + ("." if self.case == LARGE else ", and check that it is not scaled twice.")
         )
 
