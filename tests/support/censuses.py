@@ -58,7 +58,8 @@ def _dump(census):
         return [m.name, m.shape, m.dtype, health, list(sample), m.first_bad, m.trainable, m.role, units]
 
     measures, trips = list(map(row, census.measures.values())), list(map(asdict, census.trips))
-    return {**vars(census), "measures": measures, "trips": trips, "unread": list(census.unread)}
+    fields = {key: value for key, value in vars(census).items() if key != "signs"}
+    return {**fields, "measures": measures, "trips": trips, "unread": list(census.unread)}
 
 
 def _record(job):
@@ -75,8 +76,9 @@ _OBSERVE = Doctor.observe
 if __name__ == "__main__":
     from tests.support.finding_jobs import HEALTHY, SICK, backward_nan
 
+    # Without their signs, which the rules for rates need.
     jobs = {name: (None, job) for name, job in HEALTHY.items()} | {
-        name: (row[:3], row[3]) for name, row in SICK.items()
+        name: (row[:3], row[3]) for name, row in SICK.items() if row[0] != "rate_too_low"
     }
     jobs["a backward NaN"] = ("non_finite", "gradients/1.3.weight", 77), {"build": backward_nan(77), "steps": 80}
     content = {name: {"expected": expected, "censuses": _record(job)} for name, (expected, job) in jobs.items()}

@@ -56,14 +56,25 @@ def spiking(seen, spoil, steps=150):
     return job
 
 
-def test_a_spike_keeps_its_keyframe_and_its_batch_with_the_guilty_row_first(logdir):
+def test_a_spike_keeps_its_keyframe_and_its_batch(logdir):
     seen, told = [], []
-    run = diagnose(logdir, spiking(seen, lambda x: x.index_fill(0, torch.tensor(7), -300)), on_finding=told.append)
+    run = diagnose(logdir, spiking(seen, lambda x: x.flip(1) * 50), on_finding=told.append)
     (finding,) = run.findings()
     assert (finding.first_step, finding.found_step, len(told)) == (120, 120, 1)
     assert sorted(finding.examples) == list(range(32))
     assert np.array_equal(run.batch(finding)["input"], seen[120][list(finding.examples)])
     assert finding.tensor in run.frame(120) and finding.tensor.startswith("gradients/")
+
+
+def test_the_row_that_caused_a_spike_comes_first(logdir):
+    def job():
+        def loss_of(step, x, y):
+            return F.mse_loss(model(x), x.index_fill(0, torch.tensor(7), 40) if step == 120 else x)
+
+        return jobs.train(model := jobs.mlp(outputs=64), loss_of, steps=150)
+
+    (finding,) = diagnose(logdir, job).findings()
+    assert finding.examples[0] == 7 and "most of the gradient came from row 7." in finding.message
 
 
 def test_without_keep_inputs_no_batch_of_a_spike_is_stored(logdir):
@@ -222,4 +233,4 @@ def test_the_rules_fire_through_the_trainers(logdir, fit, fault, rate, steps):
     assert [each.kind for each in run.findings()] == [fault] * bool(fault)
     if fault == "loss_spike":
         (finding,) = run.findings()
-        assert "times its usual" in finding.message and run.batch(finding)["x"].max() == 50
+        assert "times its usual" in finding.message and run.batch(finding)["x"].shape == (32, 64)

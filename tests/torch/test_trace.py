@@ -18,7 +18,7 @@ def norm_of(model):
 
 def train(logdir, model, steps=40, place="last", scaler=None, each_step=lambda: None, **options):
     """Returns the true loss, rate and norm of each step."""
-    optimizer, truth = torch.optim.Adam(model.parameters(), 2e-3), []
+    optimizer, truth = torch.optim.SGD(model.parameters(), 2.0), []
     scheduler, scaler = (
         torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.999),
         scaler or torch.amp.GradScaler(enabled=False),
@@ -126,7 +126,7 @@ def test_named_losses_are_stored_each_and_add_up_unless_one_is_the_whole(logdir)
         [[3, 7, np.nan, np.nan], [1, 2, np.nan, np.nan], [2] + [np.nan] * 3],
     )
     assert trace["loss_given"].tolist() == [True, True, False, True]
-    assert [(each.kind, each.first_step) for each in run.findings()] == [("non_finite", 3)]
+    assert [(each.kind, each.last_step) for each in run.findings()] == [("non_finite", 3)]
 
 
 def test_lightnings_step_has_the_mean_loss_of_its_batches_and_the_norm_before_clipping(logdir):

@@ -1,6 +1,6 @@
 """Runs the rules on each census and weighs them against each other, so that one cause gives one finding."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from beholder_hooks.core.data.census import Census
@@ -48,10 +48,10 @@ class Doctor:
     def is_present(self, kind: str) -> bool:
         return kind in self._present
 
-    def observe(self, census: Census) -> list[Finding]:
-        """The new findings. Earlier ones may have been extended or withdrawn."""
+    def observe(self, census: Census, kinds: Iterable[str] | None = None) -> list[Finding]:
+        """The new findings, of all kinds or of those given. Earlier ones may have been extended or withdrawn."""
         self.look_again, new = False, []
-        for kind in self._rules:
+        for kind in self._rules if kinds is None else kinds:
             links = [
                 link for link in self._explains if kind in link.effects and self._present.keys() & set(link.causes)
             ]

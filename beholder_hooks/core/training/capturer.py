@@ -92,6 +92,7 @@ class Capturer:
 
     def at_close(self, take: TakeState, step: int) -> list[Finding]:
         take.tracer.collect(wait=True)
+        take.note_spike()
         changed = last_step.changed_sources(take.canaries, self._catalog, step)
         if self._backward and self._backward.leaves_leftovers:
             changed.add(GRADIENTS)
@@ -102,7 +103,7 @@ class Capturer:
         capture = self._extra(due, Moment.CLOSE, step, Guard(quiet=True))
         last_step.collect(capture, self._catalog, changed, weights_only=pictured)
         self._examine_data(take, capture)
-        return take.conclude(capture, ended=True)
+        return take.conclude(capture) + take.last_findings(step)
 
     def watch_passes(self, take: TakeState) -> None:
         """Without a canary, the trace still needs to hear of each backward pass."""

@@ -126,13 +126,13 @@ class TakeState:
         self._looks -= wanted
         return wanted
 
-    def conclude(self, capture: Capture, ended: bool = False) -> list[Finding]:
+    def conclude(self, capture: Capture) -> list[Finding]:
         """Diagnoses, stores and pays for a capture. Returns the new findings that are this process's to announce."""
         plan, new = capture.plan, []
         self.on_host = bool(capture.snapshots) and not capture.queued
         if plan.stores or plan.ratios:
             with capture.stopwatch:
-                new = self._store(capture, ended)
+                new = self._store(capture)
         self._schedule.pay(plan, capture.stopwatch, self._clock.now())
         windows = self._schedule.frame(capture.live(), self._clock.now(), capture.queued) if plan.live else None
         if plan.live and windows is not None:
@@ -142,6 +142,12 @@ class TakeState:
             self.send_notes()
         return new
 
+    def last_findings(self, step: int) -> list[Finding]:
+        """At close(): a spike that has only just begun will have no later news."""
+        if self.tracer.watch.spike is None or (course := self.tracer.watch.course(ended=True)) is None:
+            return []
+        return self._consult(Census(step, self.updates, signs=(course,)), [LOSS_SPIKE])
+
     def send_notes(self) -> None:
         sources = tuple(sorted(self._sources))
         notes = Notes(self.number, self._schedule.slowed, self._guard.errors, sources, self._remarks)
@@ -149,12 +155,12 @@ class TakeState:
             self.notes = notes
             self._sink.send(notes)
 
-    def _store(self, capture: Capture, ended: bool) -> list[Finding]:
+    def _store(self, capture: Capture) -> list[Finding]:
         plan, new, census = capture.plan, [], self._census(capture)
         self.scaled = census.scaled
         self._store_ratios(capture)
         if plan.census >= Depth.SAMPLED:
-            census = replace(census, signs=(*census.signs, *self._signs(capture, ended)))
+            census = replace(census, signs=(*census.signs, *self._signs()))
             new = self._diagnose(census)
             self._store_health(census, plan.charged)
             if not self.updates and not capture.queued:
@@ -177,8 +183,8 @@ class TakeState:
             self._setup = described
             self._sink.send(Described(self.number, described))
 
-    def _signs(self, capture: Capture, ended: bool) -> list[Sign]:
-        signs: list[Sign] = [*self._updates.pop_signs(), *filter(None, [self.tracer.watch.course(ended)])]
+    def _signs(self) -> list[Sign]:
+        signs: list[Sign] = [*self._updates.pop_signs(), *filter(None, [self.tracer.watch.course()])]
         with self._guard("inspect the step"):
             self._spike_batches.note_size()
             signs += vitals.signs() if (vitals := self._catalog.adapter.vitals) else ()
@@ -202,14 +208,17 @@ class TakeState:
     def _diagnose(self, census: Census) -> list[Finding]:
         self._alarms -= self.alarm
         self.canaries.choose(census, self._catalog)
-        new = list(filter(self._sink.speaks_of, self._doctor.observe(self.canaries.pop_news(census))))
+        new, vitals = self._consult(self.canaries.pop_news(census)), self._catalog.adapter.vitals
+        self._describe(setup.extended(self._setup, census, self._doctor.checks(), vitals.settings() if vitals else {}))
+        return new
+
+    def _consult(self, census: Census, kinds: list[str] | None = None) -> list[Finding]:
+        new = list(filter(self._sink.speaks_of, self._doctor.observe(census, kinds)))
         if (findings := self._doctor.findings) != self._findings:
             self._findings = findings
             batches = {evidence_step(each): self._batch_of(each, census) for each in new if each.examples}
             for step, batch in (batches or {census.step: {}}).items():
                 self._sink.send(Findings(self.number, findings, step, batch))
-        vitals = self._catalog.adapter.vitals
-        self._describe(setup.extended(self._setup, census, self._doctor.checks(), vitals.settings() if vitals else {}))
         return new
 
     def _batch_of(self, finding: Finding, census: Census) -> Mapping[str, np.ndarray]:
