@@ -44,7 +44,7 @@ def lines(stream: TextIO, reading: Reading) -> Iterator[str]:
             return
         if len(line) == LONGEST:
             raise InputError(f"{reading.name}, line {number} is longer than {LONGEST:,} characters")
-        yield line.replace("\ufeff", "").rstrip("\x1a")
+        yield line.replace("\ufeff", "").replace("\0", "").rstrip("\x1a")  # Python 3.10's csv refuses a NUL
 
 
 def _parsed(
