@@ -6,7 +6,7 @@ from math import inf
 import numpy as np
 
 from beholder_hooks.core.data.layer_figures import Pills
-from beholder_hooks.core.data.section import Section
+from beholder_hooks.core.data.section import Section, overlap
 
 _NON_FINITE, _EXTREMES, _MEAN, _VARIANCE = [1, 2, 6], [7, 8], 9, 10  # fields of Health
 _OUR_ROUNDING = 1e-5  # moments are summed in float32, in an order that may depend on the machine
@@ -17,15 +17,10 @@ Pair = tuple[np.ndarray, np.ndarray]
 def shared_values(a: Mapping[str, Section], b: Mapping[str, Section]) -> Iterator[tuple[str, Pair]]:
     """Of each tensor, flat, the values that both keyframes hold. In the order of `a`."""
     for name, one in a.items():
-        if (other := b.get(name)) is None or other.shape != one.shape:
-            continue
-        left, right = one.sample, other.sample
-        for axis, (mine, theirs) in enumerate(zip(one.ranges, other.ranges, strict=True)):
-            if mine != theirs:
-                _, here, there = np.intersect1d(mine, theirs, assume_unique=True, return_indices=True)
-                left, right = left.take(here, axis), right.take(there, axis)
-        if left.size:
-            yield name, (left.astype(float).ravel(), right.astype(float).ravel())
+        if (other := b.get(name)) is not None and other.shape == one.shape and (both := overlap([one, other])):
+            left, right = (each.sample.astype(float).ravel() for each in both)
+            if left.size:
+                yield name, (left, right)
 
 
 def distance(a: np.ndarray, b: np.ndarray) -> float:

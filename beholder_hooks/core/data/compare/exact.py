@@ -43,7 +43,11 @@ def trace_parting(a: Trace, b: Trace, tolerance: float) -> Parting | None:
     found = []
     for name in (trace.LOSS, *parts, trace.RATE, trace.SCALE, trace.NORM):
         one, other = left[name], right[name]
-        known = left[trace.LOSS_GIVEN] & right[trace.LOSS_GIVEN] if name == trace.LOSS else ~np.isnan(one + 0 * other)
+        known = (
+            left[trace.LOSS_GIVEN] & right[trace.LOSS_GIVEN]
+            if name == trace.LOSS
+            else ~np.isnan([one, other]).any(axis=0)
+        )
         if name == trace.NORM:
             known &= ~left[trace.NORM_ESTIMATED] & ~right[trace.NORM_ESTIMATED]
         least = max(tolerance, _OUR_ROUNDING.get(name, 0))

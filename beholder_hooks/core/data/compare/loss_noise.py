@@ -17,7 +17,7 @@ from beholder_hooks.core.data.wording import figure
 PACE, LASTING = 3, 3  # one run may be this many times as far along; a gap lasts for this many measurements
 _HEAD_START = 8  # steps
 _NARROWEST, _WIDENING = 8, 1 / 16  # a window has this many losses, or this share of those before it
-_OF_PROGRESS, _OF_LEVEL, _STANDARD_ERRORS = 0.2, 0.05, 5
+_OF_PROGRESS, _OF_LEVEL, _STANDARD_ERRORS = 0.2, 0.05, 3
 _FAR = 10  # times the margin and the loss: such a gap need not last
 
 
@@ -63,7 +63,8 @@ def _higher(name: str, high: Losses, low: Losses) -> Iterator[Parting]:
     margin = _margin(mine, theirs, error, _OF_PROGRESS)
     # Nor is a slower pace an excuse for a loss that has been lower before.
     own_best = np.fmin.accumulate(np.fmax(mine, np.append(inf, mine[:-1])))
-    relapsed = mine - np.fmax(own_best, theirs) > _margin(mine, theirs, error, _OF_PROGRESS / 2)
+    slim = _margin(mine, theirs, error, _OF_PROGRESS / 2)
+    relapsed = (mine - theirs > slim) & (mine - own_best > slim / 2)
     above = ((mine - ceiling > margin) | relapsed) & np.isfinite(mine)
     for at in np.flatnonzero(above).tolist():
         stretch = above[at : max(int(ages.searchsorted(1.5 * ages[at] + 3 * _HEAD_START)), at + LASTING)]
