@@ -58,7 +58,7 @@ def _print_reasons(table: LayerTable, everything: bool) -> None:
         f"! {table.layers[row].name}: {COLUMNS[key].title.lower()} {spelled(key, cell.value)}, {cell.unusual}"
         for row in table.marked
         for key, cell in table.cells(row).items()
-        if cell.unusual
+        if cell.unusual and np.isfinite(cell.value)  # a NaN speaks for itself
     ]
     shown = reasons if everything else reasons[:_MOST_REASONS]
     if shown:

@@ -93,7 +93,7 @@ def _print_runs(runs: Mapping[str, Timeline], arguments: argparse.Namespace, bel
         print(printable(f"Run {report.name}, {step_range(*report.steps)}{at}"))
         if report.table.layers:
             print_layers(report.table, arguments.all)
-            print()
+            print(report.hint, end="\n" * (1 + bool(report.hint)))
         for sentence in (*report.coverage.sentences, *(f"Note: {problem}" for problem in report.problems)):
             print_wrapped(sentence)
         print()

@@ -86,10 +86,11 @@ def test_the_page_is_one_file_whose_table_sorts_and_whose_names_stay_text(runs, 
     expect(page.locator("h1")).to_have_text(["off Not checked", "sick 1 finding", "well No findings"])
     sick, well = page.locator("article").nth(1), page.locator("article").nth(2)
     expect(sick.locator(".finding")).to_contain_text("test_report.py")
-    source = sick.locator(".exhibit img").last.get_attribute("src").partition(",")[2]
+    source = sick.locator(".exhibit").first.locator("img").last.get_attribute("src").partition(",")[2]
     assert (0, 255, 0) in dict(
         map(reversed, Image.open(io.BytesIO(base64.b64decode(source))).convert("RGB").getcolors())
     )
+    expect(sick.locator(".curves figure").first).to_contain_text("Not finite at 3 steps, first at step 9.")
     names = well.locator("tbody th")
     expect(names).to_have_text([*"01234", HOSTILE])
     for column, place in (("Weight RMS", 0), ("Weight RMS", 5), ("Layer", 2)):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from beholder_hooks.core.data.check import Check
-from beholder_hooks.core.data.finding import Finding
+from beholder_hooks.core.data.finding import NON_FINITE, Finding
 from beholder_hooks.core.data.incident import Link
 from beholder_hooks.core.data.layer_table import LayerTable
 from beholder_hooks.core.data.section import Section
@@ -66,10 +66,24 @@ class Report:
     whole: bool  # no finding can be missing because of damage
 
     @property
+    def hint(self) -> str:
+        before = step_before_nan(self.findings, self.table.step)
+        return "" if before is None else f"report --step {before} shows the layers as they were before the NaN."
+
+    @property
     def verdict(self) -> str:
         if self.findings:
             return counted(len(self.findings), "finding")
         return "Not read in full" if not self.whole else "No findings" if self.coverage.checked else "Not checked"
+
+
+def step_before_nan(findings: Sequence[Finding], step: int | None) -> int | None:
+    """If an outbreak lasts until `step`, it has overwritten all that could be seen there."""
+    outbreaks = (each for each in findings if each.kind == NON_FINITE and each.first_step > 0)
+    during = [
+        each.first_step - 1 for each in outbreaks if step is not None and each.first_step <= step <= each.last_step
+    ]
+    return min(during, default=None)
 
 
 def code_of(finding: Finding) -> str:

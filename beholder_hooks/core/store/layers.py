@@ -1,6 +1,6 @@
 """Reads a take's layer table. However long the run is, that takes a bounded number of files."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import TypeVar
 
@@ -23,7 +23,6 @@ Item = TypeVar("Item")
 POINTS = 24  # of a history, spread over the run
 _RECENT, _MOST_MARKS = 3, 4  # further points: the newest, and those of findings
 _PLACE, _FIELDS = 2, 4  # columns of a chunk's rows
-_FIXED = {"frozen", "buffer", "not trainable"}  # notes on a weight's section
 
 
 def read_layers(take: Take, step: int | None = None) -> LayerTable:
@@ -81,12 +80,8 @@ def read_trainable(take: Take, step: int | None) -> dict[str, bool]:
         for at in [each for each in take.steps() if step is None or each <= step][-1:]:
             frame = take.holder(at).stored_frame(f"frames/{at}.npz")
             weights = ((place, name) for place, name in enumerate(frame.names) if source_of(name) == WEIGHTS)
-            return {name: _trains(frame.section(place).notes) for place, name in weights}
+            return {name: not frame.is_fixed(place) for place, name in weights}
     return {}
-
-
-def _trains(notes: Iterable[str]) -> bool:
-    return not any(part in _FIXED for note in notes for part in note.split("; "))
 
 
 def sampled_readings(take: Take, last: int | None) -> Readings:

@@ -12,7 +12,7 @@ from beholder_hooks.core.data.finding import Finding, evidence_step
 from beholder_hooks.core.data.histories import evenly
 from beholder_hooks.core.data.layer_table import LayerTable, layer_table
 from beholder_hooks.core.data.layers import Layer, layer_name
-from beholder_hooks.core.data.report import Coverage, Exhibit, Report
+from beholder_hooks.core.data.report import Coverage, Exhibit, Report, step_before_nan
 from beholder_hooks.core.data.section import Section
 from beholder_hooks.core.data.sources import GRADIENTS, SOURCES, in_source, source_of
 from beholder_hooks.core.files.formats import StoreError
@@ -62,6 +62,8 @@ def read_report(take: Take, name: str, step: int | None = None, layers: bool = T
 def _exhibits(take: Take, findings: list[Finding], table: LayerTable, step: int | None) -> list[Exhibit]:
     steps = take.steps()
     found = [_evidence(take, steps, finding) for finding in findings[:_MOST_FINDINGS]]
+    if step is None and (before := step_before_nan(findings, table.step)) is not None and steps[:1] <= [before]:
+        step, table = before, read_layers(take, before)
     # Two keyframes, because the very last, at close(), has no activations.
     last = [at for at in steps if step is None or at <= step][-2:]
     frames = [_Keyframe(take, at) for at in reversed(last)]
@@ -86,7 +88,8 @@ def _evidence(take: Take, steps: list[int], finding: Finding) -> Exhibit:
 
 def _chosen(table: LayerTable) -> Iterator[Layer]:
     """Some of the marked layers, and others from all over the model."""
-    marked, rows = evenly(table.marked, _MOST_MARKED), list(enumerate(table.layers))
+    rows = list(enumerate(table.layers))
+    marked = evenly([row for row in table.marked if table.layers[row].weights] or table.marked, _MOST_MARKED)
     weighted = [(row, layer) for row, layer in rows if layer.weights and row not in marked]
     plain = [row for row, layer in weighted if layer.trains] or [row for row, _ in weighted]
     return (table.layers[row] for row in (*marked, *evenly(plain, _MOST_LAYERS - len(marked))))

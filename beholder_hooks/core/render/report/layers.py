@@ -53,7 +53,7 @@ def _cell(column: str, cell: Cell | None) -> Html:
         "td",
         tag("span", spelled(column, cell.value) + cell.signs),
         _sparkline(column, cell),
-        tag("small", cell.unusual) if cell.unusual else "",
+        tag("small", cell.unusual) if cell.unusual and np.isfinite(cell.value) else "",
         class_="unusual" * bool(cell.unusual),
         title=" ".join(told),
         data_value=f"{cell.value:.6g}" if np.isfinite(cell.value) else "Infinity",

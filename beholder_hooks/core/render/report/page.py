@@ -18,6 +18,7 @@ def fragment(reports: Sequence[Report], most_layers: int) -> Html:
 
 
 def _parts(report: Report, most_layers: int) -> Iterator[Html]:
+    table = report.table
     mood = "bad" if report.findings else "good" if report.whole and report.coverage.checked else "unsure"
     yield tag("h1", report.name, " ", tag("span", report.verdict, class_=f"verdict {mood}"))
     state = "ended" if report.ended else "not ended: still running, or killed"
@@ -28,8 +29,9 @@ def _parts(report: Report, most_layers: int) -> Iterator[Html]:
     charts = list(curves.charts(report.trace, report.findings))
     yield tag("h2", "Curves")
     yield tag("div", charts, class_="curves") if charts else tag("p", "The run has no trace.", class_="notes")
-    yield tag("h2", "Layers", tag("small", f" at step {report.table.step}" * (report.table.step is not None)))
-    yield from layers.parts(report.table, most_layers)
+    yield tag("h2", "Layers", tag("small", f" {len(table.layers):,}, at step {table.step}" * bool(table.layers)))
+    yield tag("p", report.hint, class_="notes")
+    yield from layers.parts(table, most_layers)
     yield tag("h2", "Pictures")
     yield from pictures.parts(report.exhibits)
 

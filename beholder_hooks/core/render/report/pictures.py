@@ -3,18 +3,16 @@
 from base64 import b64encode
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from beholder_hooks.core.data.controls import Controls
 from beholder_hooks.core.data.report import Exhibit
 from beholder_hooks.core.data.sampling import Limit
-from beholder_hooks.core.data.section import Section, narrow
+from beholder_hooks.core.data.section import Section, details_of, narrow
 from beholder_hooks.core.data.wording import figure
 from beholder_hooks.core.render import images
-from beholder_hooks.core.render.report.markup import Html, tag
+from beholder_hooks.core.render.report.markup import Html, joined, tag
 
-_WIDTH, _HEIGHT, _THINNEST, _MOST_ZOOM = 360, 160, 20, 24
-_PERCENTILES = 0.5, 99.5
+_WIDTH, _HEIGHT, _THINNEST, _MOST_ZOOM = 360, 200, 20, 24
+_MOST_STRETCH = 4  # of a tall, narrow picture
 
 
 def parts(exhibits: Sequence[Exhibit]) -> Iterator[Html]:
@@ -28,40 +26,38 @@ def parts(exhibits: Sequence[Exhibit]) -> Iterator[Html]:
 
 
 def _picture(stored: Section) -> Html:
-    channels = stored.sample.shape[2] if stored.axes.kind == "image" else 1
+    is_image = stored.axes.kind == "image"
+    channels = stored.sample.shape[2] if is_image else 1
     section = narrow(stored, Limit(_WIDTH * _HEIGHT * channels, _HEIGHT, _WIDTH * channels))
-    facts = [f"{list(section.shape)}, step {section.step}", section.sampled, *section.notes]
     if not section.sample.size:
-        return tag("figure", tag("figcaption", tag("code", section.name), " is empty."))
-    colormap, scale = _colours(section)
-    if section.extent:
-        facts.append(f"shows {figure(section.extent[0])} to {figure(section.extent[1])}")
-        if section.extent[0] < scale[0] or section.extent[1] > scale[1]:
-            facts.append(f"colours are clipped at {figure(scale[0])} and {figure(scale[1])}")
+        return tag("figure", tag("figcaption", tag("code", section.name), "It is empty."))
+    low, high = images.scale_of(section, fit="auto")
+    colormap = images.DIVERGING if low < 0 < high and not is_image else Controls.colormap
+    scale = (-max(-low, high), max(-low, high)) if colormap == images.DIVERGING else (low, high)
     image = images.draw(section, colormap, scale)
     zoom = max(min(_WIDTH // image.width, _HEIGHT // image.height, _MOST_ZOOM), 1)
-    size = {"width": max(image.width * zoom, _THINNEST), "height": max(image.height * zoom, _THINNEST)}
+    across = zoom if is_image else max(zoom, min(_WIDTH // image.width, _MOST_STRETCH))
+    size = {"width": max(image.width * across, _THINNEST), "height": max(image.height * zoom, _THINNEST)}
     source = f"data:image/png;base64,{b64encode(images.png(image, compress=6)).decode()}"
-    bad = [
-        tag(
-            "span",
-            "; ",
-            tag("i", class_="swatch", style=f"background: rgb{images.NON_FINITE[name]}"),
-            f"{count:,} {name}",
-        )
-        for name, count in images.count_non_finite(section).items()
-    ]
-    caption = tag("figcaption", tag("code", section.name), " ", "; ".join(filter(None, facts)), bad)
-    return tag("figure", tag("img", src=source, alt=section.name, **size), caption)
+    caption = tag("code", section.name), "; ".join(_facts(stored, section)), _marks(section, colormap, scale)
+    return tag("figure", tag("img", src=source, alt=section.name, **size), tag("figcaption", *caption))
 
 
-def _colours(section: Section) -> tuple[str, images.Extent]:
-    """A few outliers must not take all the colours."""
-    if section.axes.kind == "image" or not section.extent:
-        return Controls.colormap, images.scale_of(section)
-    finite = section.sample[np.isfinite(section.sample)].astype(float)
-    low, high = np.percentile(finite, _PERCENTILES, method="nearest").tolist()
-    low, high = (low, high) if low < high else section.extent
-    return (
-        (images.DIVERGING, (-max(-low, high), max(-low, high))) if low < 0 < high else (Controls.colormap, (low, high))
-    )
+def _facts(stored: Section, shown: Section) -> Iterator[str]:
+    yield from filter(None, [f"{list(shown.shape)}, step {shown.step}", shown.sampled, *shown.notes])
+    if shown.extent:
+        yield f"shows {figure(shown.extent[0])} to {figure(shown.extent[1])}"
+        if (known := images.joint_extent([stored, *details_of(stored)])) and known != shown.extent:
+            yield f"elsewhere it reaches {figure(known[0])} to {figure(known[1])}"
+
+
+def _marks(section: Section, colormap: str, scale: images.Extent) -> Iterator[Html]:
+    """The colours that stand for no value on the scale."""
+    counts = images.count_non_finite(section)
+    marks = [(images.NON_FINITE[name], count, name) for name, count in counts.items()]
+    ends = f"below {figure(scale[0])}", f"above {figure(scale[1])}"
+    marks += zip(images.clip_colours(colormap), images.count_clipped(section, scale), ends, strict=True)
+    for colour, count, what in marks:
+        if count:
+            swatch = tag("i", class_="swatch", style=f"background: rgb{colour}")
+            yield joined("; ", tag("span", swatch, f"{count:,} {what}"))
