@@ -14,25 +14,36 @@ from torch.utils.tensorboard import SummaryWriter
 from beholder_hooks import Beholder
 
 
+class Standardize(nn.Module):
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        spread, mean = torch.std_mean(images, (1, 2, 3), keepdim=True)
+        return (images - mean) / spread
+
+
 def convnet() -> nn.Module:
     convolutions = OrderedDict(conv1=nn.Conv2d(1, 32, 3), relu1=nn.ReLU(), conv2=nn.Conv2d(32, 48, 3), relu2=nn.ReLU())
     head = OrderedDict(flatten=nn.Flatten(), dropout=nn.Dropout(0.3), head=nn.Linear(48 * 16, 10))
-    return nn.Sequential(convolutions | head)
+    return nn.Sequential(OrderedDict(standardize=Standardize()) | convolutions | head)
 
 
-def train(logdir: str, steps: int) -> None:
+def train(logdir: str, steps: int, fault: int | None = None) -> None:
+    """At the step `fault`, one image of the batch is blank."""
     model = convnet()
     optimizer = torch.optim.AdamW(model.parameters(), 1e-3, weight_decay=0.3)
-    with Beholder(logdir, model) as beholder, SummaryWriter(logdir, flush_secs=2) as writer:
+    with Beholder(logdir, model, on_finding="stop") as beholder, SummaryWriter(logdir, flush_secs=2) as writer:
         for step in range(steps):
             images, labels = map(torch.from_numpy, digits.batch())
-            images = images.view(-1, 1, 8, 8)
+            images = images.view(-1, 1, 8, 8) + 0.25 * torch.randn(len(images), 1, 8, 8)
+            if step == fault:
+                images[17] = 0
             optimizer.zero_grad()
-            loss = nn.functional.cross_entropy(model(images + 0.25 * torch.randn_like(images)), labels)
+            loss = nn.functional.cross_entropy(model(images), labels)
             loss.backward()
             optimizer.step()
             beholder.update(loss=loss)
             writer.add_scalar("loss", loss.item(), step)
+            if beholder.should_stop:
+                break
             time.sleep(0.02)  # or the learning would be over before the browser is open
 
 
@@ -41,12 +52,17 @@ if __name__ == "__main__":
     parser.add_argument("--logdir", default=time.strftime("logs/demo-%Y%m%d-%H%M%S"))
     parser.add_argument("--port", type=int, default=6006)
     parser.add_argument("--steps", type=int, default=50_000)
+    parser.add_argument(
+        "--fault", metavar="STEP", type=int, nargs="?", const=800, help="slip in a blank image, by default at step 800"
+    )
     args = parser.parse_args()
     torch.set_num_threads(1)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with launch.tensorboard(args.logdir, args.port) as url:
         print(f"\nWatch the weights at {url}#beholder  (Ctrl-C stops)\n", flush=True)
-        train(args.logdir, args.steps)
+        if args.fault is not None:
+            print(f"At step {args.fault}, a blank image will make a NaN. See what the tab says.\n", flush=True)
+        train(args.logdir, args.steps, args.fault)
         print("Training has ended. TensorBoard goes on until Ctrl-C.", flush=True)
         while True:
             time.sleep(60)
