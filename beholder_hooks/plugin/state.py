@@ -10,7 +10,7 @@ from beholder_hooks.core.data import controls
 from beholder_hooks.core.data.controls import Controls
 from beholder_hooks.core.data.finding import Finding
 from beholder_hooks.core.data.scene import LAYER_SOURCES, in_layer
-from beholder_hooks.core.data.sources import SOURCES, WEIGHTS
+from beholder_hooks.core.data.sources import ACTIVATIONS, SOURCES, WEIGHTS
 from beholder_hooks.core.files.folder import Folder
 from beholder_hooks.core.files.formats import StoreError
 from beholder_hooks.core.render import images
@@ -124,6 +124,8 @@ def _listing(sources: Sequence[SourceSections], layer: str | None) -> tuple[str,
     if layer is None:
         return (sources[0].layout, sources[0].entries) if sources else ("none", [])
     own = [[entry for entry in source.entries if in_layer(entry["name"], layer)] for source in sources]
+    for each in own:  # the layer's own output before those of LoRA's parts
+        each.sort(key=lambda entry: entry["name"] != f"{ACTIVATIONS}/{layer}")
     entries = [entry for row in zip_longest(*own) for entry in row if entry]
     return digest(entries), entries
 

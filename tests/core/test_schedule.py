@@ -36,7 +36,7 @@ def test_cheap_frames_come_at_the_rate_asked_for(fps):
 
 
 def test_a_screen_of_thumbnails_comes_as_often_as_keeps_the_tensors_read_in_a_second_the_same():
-    rate, _, slowed = simulate(0.0005, 10, views=tuple(View(f"weights/{at}", THUMBNAIL) for at in range(40)))
+    rate, _, slowed = simulate(0.0005, 10, views=tuple(View(f"weights/{at}", THUMBNAIL) for at in range(30)))
     assert 2 <= rate <= 3.2 and not slowed
 
 

@@ -9,7 +9,7 @@ from beholder_hooks.core.data.sampling import THUMBNAIL, Region
 from beholder_hooks.core.data.scene import Scene
 from beholder_hooks.core.data.sources import source_of
 
-_THUMBNAILS_A_FRAME = 8
+_THUMBNAILS_A_FRAME = 6  # cost about as much as a screen of sections
 
 
 class View(NamedTuple):

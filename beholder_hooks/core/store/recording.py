@@ -39,7 +39,9 @@ class Recorder:
 
     def add(self, step: int, sections: Iterable[Section], scene: Scene, controls: Controls, total: int) -> None:
         """From a live frame. `total` counts the scene's tensors that it lacks too."""
-        self._spool(step, scene.staged({section.name: section for section in sections}), controls, total)
+        by_name = {section.name: section for section in sections}
+        staged = scene.staged(by_name)
+        self._spool(step, staged, controls, len(staged) + total - len(by_name))
 
     def add_keyframe(self, take: str, step: int, sections: Iterable[Section], scene: Scene, controls: Controls) -> None:
         """For a scene that shows the change since an earlier keyframe."""

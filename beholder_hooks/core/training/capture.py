@@ -33,6 +33,7 @@ RECORDED = "recorded"  # in the place of a region, in the keys of `Capture.live`
 _KEYFRAME_VALUES = 400_000  # for each source
 _SHOW_ALL_VALUES = 3_000_000
 _FIXED_SHARE = 0.2  # the most of those for frozen weights and buffers, unless there is room for all
+_OUTLYING = 0.25  # of a sample's range; an extreme that is further outside it gets a close-up in the keyframe
 _FEWEST_KEYFRAMES = 8  # that must fit into the history
 _SAMPLED_VALUES = 150_000_000  # that a sampled census reads of each source, at an `overhead` of 1
 _FEWEST_SAMPLED = 1_000_000, 16_384  # of a source, and of a tensor
@@ -114,7 +115,7 @@ class Capture:
         """As `add`, but leaves it to the caller which snapshots to keep."""
         plan, snapshots = self.plan, {}
         readers = self._open(self.wanted(source, tensors).values())
-        tiles = self._choose_tiles(scene, tensors, among) if (scene := self._scene(source)) else 0
+        tiles = self._choose_tiles(scene, readers, among) if (scene := self._scene(source)) else 0
         limits = self._keyframe_limits(source, readers, among) if plan.keyframe else None
         most = self._census_limit(readers, among) if plan.census is Depth.SAMPLED else None
         for reader in readers:
@@ -200,11 +201,11 @@ class Capture:
         scene = self.plan.live.filmed if self.plan.live else None
         return scene if scene and source in scene.sources else None
 
-    def _choose_tiles(self, scene: Scene, tensors: Mapping[str, Tensor], among: int | None) -> int:
+    def _choose_tiles(self, scene: Scene, readers: list[TensorReader], among: int | None) -> int:
         """Returns how many tiles share the recording's sheet, as far as that is known yet."""
-        names = [name for name, tensor in tensors.items() if tensor.shown and scene.needs(name)]
+        tensors = sorted((reader.tensor for reader in readers), key=lambda tensor: not tensor.trainable)
+        names = [tensor.name for tensor in tensors if tensor.shown and scene.needs(tensor.name)]
         self.recordable.update(names)
-        names.sort(key=lambda name: not tensors[name].trainable)
         self._recorded.update(names[: max(MOST_TILES - len(self._recorded), 0)])
         return max(len(self._recorded), min(scene.count or among or 1, MOST_TILES))
 
@@ -237,7 +238,8 @@ def _missed(measure: Measure, section: Section) -> list[int]:
     if not measure.extremes or not section.extent:
         return [measure.first_bad] * (measure.first_bad >= 0)
     (low, high), (lowest, highest) = section.extent, measure.extremes
-    return [lowest] * (measure.health.min < low) + [highest] * (measure.health.max > high)
+    margin = _OUTLYING * (high - low)
+    return [lowest] * (measure.health.min < low - margin) + [highest] * (measure.health.max > high + margin)
 
 
 def _share(total: int, most: int, readers: list[TensorReader], among: int | None) -> int:

@@ -135,6 +135,7 @@ export class App {
     if (view.step !== null && state.steps?.length && !state.steps.includes(view.step)) {
       this.move({ step: nearest(state.steps, view.step) }); // the history was thinned
     }
+    if (typeof view.since === "number" && state.steps?.length) view.since = state.steps.find((step) => step >= view.since) ?? state.steps.at(-1);
     // A look that agrees with the shared controls has nothing left to override.
     for (const [name, value] of Object.entries(this.look)) if (state.shared?.[name] === value) delete this.look[name];
   }

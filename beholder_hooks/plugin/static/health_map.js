@@ -70,7 +70,7 @@ export class HealthMap {
     this.axis.replaceChildren(...marks.map((step) => el("span", {}, format.count(step))));
     const group = rows[0]?.names?.length;
     const notes = [
-      isClipped && " Magenta has exploded beyond that.",
+      isClipped && " Magenta is beyond that, and far larger than any was at the start.",
       group && ` A row stands for ${group} tensors and shows the largest, or one that is not finite; filter to see each.`,
       rows.some((row) => row.estimated) && " Some figures are estimated from a sample, and say so when you point at them.",
     ];

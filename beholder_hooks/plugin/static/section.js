@@ -157,6 +157,7 @@ export class Section {
     if (!this.target) return setText(this.found, `Give an index inside ${format.shape(sizes)}, such as ${sizes.map(() => 0)}`);
     this.viewport.set(16, this.grid.placeOfIndex(index).map((at) => at + 0.5));
     this.draw();
+    this.node.scrollIntoView({ block: "nearest" });
   }
 
   async show(picture) {

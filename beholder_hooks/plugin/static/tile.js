@@ -39,6 +39,10 @@ export class Tile {
     return this.entry.fixed && this.app.state.controls.mode === "current";
   }
 
+  get isClipped() {
+    return Boolean(this.picture?.clipped.some((/** @type {{count: number}} */ { count }) => count));
+  }
+
   /** @param {any} picture */
   async show(picture) {
     if (!picture) return this.drop();

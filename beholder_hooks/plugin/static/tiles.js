@@ -158,10 +158,12 @@ export class Tiles {
     const oldest = Math.min(...moving.map(({ picture }) => picture.step));
     const wanted = since === null ? state.controls.mode : "change";
     const others = moving.filter(({ picture }) => picture.mode !== wanted).length;
+    const isClipped = this.onScreen().some((tile) => tile.isClipped);
     const what = since === null ? wanted : `change since step ${format.count(since)}`;
     const colours = state.controls.scaling === "all" ? "on one colour range" : "each on its own colour range";
     const remarks = [
       `Samples of ${state.source}${wanted === "current" ? "" : ` (${what})`}, ${colours}`,
+      isClipped && `outliers are ${wanted === "change" && !others ? "black and yellow" : "blue and magenta"}`,
       others > 0 && `${others === moving.length ? "all" : others} with current values instead`,
       oldest < pictureStep && `some from step ${format.count(oldest)}`,
       [...this.tiles.values()].some(({ entry }) => entry.fixed) && "faint ones are frozen",
