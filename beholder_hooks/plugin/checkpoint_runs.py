@@ -72,7 +72,8 @@ def in_detail(take: Folder, keyframe: dict[str, Any], views: Iterable[View], mod
     """A checkpoint's keyframe, with what is on screen read from its file. Any other keyframe stays as it is."""
     if not isinstance(take, MemoryFolder) or not (stored := keyframe.get(WEIGHTS)):
         return keyframe
-    read = {view.name: _detailed(take.owner, stored[view.name], view, mode) for view in views if view.name in stored}
+    wanted = (view for view in views if view.name in stored and view.region != sampling.THUMBNAIL)
+    read = {view.name: _detailed(take.owner, stored[view.name], view, mode) for view in wanted}
     return {WEIGHTS: ChainMap(read, stored)}
 
 
