@@ -62,7 +62,7 @@ def serve() -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # so that a library's print() cannot get among the answers
     if hasattr(os, "nice"):
-        os.nice(10)  # training may share the machine
+        os.nice(5)  # training may share the machine
     with suppress(EOFError, BrokenPipeError, KeyboardInterrupt):  # the parent has ended
         while True:
             checkpoint, values = pickle.load(sys.stdin.buffer)
