@@ -48,10 +48,15 @@ class Doctor:
     def is_present(self, kind: str) -> bool:
         return kind in self._present
 
-    def observe(self, census: Census, kinds: Iterable[str] | None = None) -> list[Finding]:
-        """The new findings, of all kinds or of those given. Earlier ones may have been extended or withdrawn."""
+    def observe(self, census: Census, last: Iterable[str] | None = None) -> list[Finding]:
+        """The new findings. Earlier ones may have been extended or withdrawn.
+
+        With `last`, only those kinds are weighed, and for the last time: a mere suspicion no longer explains them.
+        """
         self.look_again, new = False, []
-        for kind in self._rules if kinds is None else kinds:
+        if last is not None:
+            self._present = {kind: self._present[kind] for kind, _ in self._standing if kind in self._present}
+        for kind in self._rules if last is None else last:
             links = [
                 link for link in self._explains if kind in link.effects and self._present.keys() & set(link.causes)
             ]

@@ -263,6 +263,6 @@ class TakeState:
         ratios = self._updates.finish(capture.step, capture.samples(), self.tracer.rate, self.stride)
         if ratios and since == self.histograms_step:
             self._sink.send(Ratios(self.number, charged, capture.step, ratios, self._clock.wall()))
-        if any(ratios.values()):
+        if any(ratios.values()) or self.tracer.rate == 0:  # or else gradients are being accumulated
             self._store_readings(capture.step, {UPDATE_RATIO + name: ratio for name, ratio in ratios.items()}, charged)
         self._schedule.request(ratios=self._updates.since is not None)
