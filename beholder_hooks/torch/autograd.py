@@ -1,6 +1,7 @@
 """Hooks into torch's backward pass. They live on parameters, where no copy or pickle takes them along."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,6 +10,11 @@ from beholder_hooks.torch import dynamo
 from beholder_hooks.torch.tracing import is_tracing, is_tracing_on_host
 
 _MARK_VALUES = 64
+
+
+@dynamo.never_compiled
+def _call(callback: Callable[[], None]) -> None:
+    callback()
 
 
 class TorchAutograd:
@@ -30,12 +36,7 @@ class TorchAutograd:
     def after_pass(self, callback: Callable[[], None]) -> None:
         # Queued from the queue, to come after DDP's own callback, which averages the gradients.
         queue = torch.autograd.Variable._execution_engine.queue_callback
-
-        @dynamo.never_compiled
-        def last() -> None:
-            callback()
-
-        queue(dynamo.never_compiled(lambda: queue(last)))
+        queue(partial(queue, partial(_call, callback)))
 
     def averages(self) -> bool:
         return torch.distributed.is_available() and torch.distributed.is_initialized()

@@ -71,10 +71,10 @@ def test_a_large_models_norm_is_a_close_estimate_and_says_so(logdir):
 
 def test_late_in_a_run_of_short_steps_the_norm_is_estimated_where_it_says_so_and_exact_elsewhere(logdir):
     torch.manual_seed(0)
-    _, _, norms = train(logdir, mlp(), 1300, overhead=1e-3)
+    _, _, norms = train(logdir, mlp(), 1900, overhead=1e-3)
     trace = read_run(logdir).trace()
     estimated, errors = trace["gradient_norm_estimated"], np.abs(np.log(trace["gradient_norm"] / norms))
-    assert not estimated[:1024].any() and estimated[1024:].mean() > 0.5
+    assert not estimated[:1500].any() and estimated[1700:].mean() > 0.5
     assert errors[~estimated].max() < 1e-4 and np.median(errors[estimated]) < 0.2
 
 

@@ -50,6 +50,10 @@ class Vitals:
         """A gradient that a backward pass reaches last."""
         return None
 
+    def size(self) -> int:
+        """About how many values the gradients have."""
+        return 0
+
     def passed(self, step: int) -> None:
         """A backward pass of that step is ending, or has ended."""
 

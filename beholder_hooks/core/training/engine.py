@@ -92,6 +92,7 @@ class Engine:
             with self.guard("keep the inputs"):
                 self._investigator.start(self._device_wait.model_called)
         self._vitals, self._losses = adapter.vitals, list[Figure]()  # those of the step's earlier batches
+        self._loss_type: type = float  # one that is known to be no mapping; asking that takes microseconds
         self._meter = (
             NormMeter(self._vitals, options.overhead, self._now, self.guard) if self._vitals and self._checks else None
         )
@@ -142,7 +143,9 @@ class Engine:
 
     def note_loss(self, step: int, loss: Any) -> None:
         """Of each batch of an accumulation but the last. The step's loss is the mean of them all."""
-        if not self.closed and (figure := self._loss_figure(step + self._steps.offset, loss)) is not None:
+        if self.closed or loss is None:
+            return
+        if (figure := self._read_loss(step + self._steps.offset, loss)) is not None:
             self._losses.append(figure)
 
     def step(
@@ -230,7 +233,9 @@ class Engine:
         if self._rank.number:
             self._sink = RankReporter(self._store, self._rank)
             self._schedule.serve_alarms_only()
-            self._meter = None
+            vitals, self._meter, self._vitals = self._vitals, None, None
+            if vitals:
+                vitals.stop()
 
     def _answer(self, replies: Sequence[Reply]) -> None:
         for reply in replies:
@@ -257,12 +262,14 @@ class Engine:
         """Returns the whole loss, if it was given in parts."""
         take, parts, rate, scale, norms = self._take, None, None, None, None
         try:
-            if type(loss) is not float and isinstance(loss, Mapping):
+            if type(loss) is self._loss_type or not isinstance(loss, Mapping):
+                self._loss_type = type(loss)
+            else:
                 loss, named = None, loss
                 loss, parts = losses.split(named)
         except Exception as error:
             self.guard.fail("check the", LOSS, error)
-        figure = self._loss_figure(step, loss)
+        figure = None if loss is None else self._read_loss(step, loss)
         try:
             if self._losses:
                 batches, self._losses = [*self._losses, *([] if figure is None else [figure])], []
@@ -278,9 +285,7 @@ class Engine:
             self.guard.fail("trace the", "step", error)
         return loss
 
-    def _loss_figure(self, step: int, loss: Any) -> Figure | None:
-        if loss is None:
-            return None
+    def _read_loss(self, step: int, loss: Any) -> Figure | None:
         if self._checks:
             return self._take.canaries.check(LOSS, step, loss)
         with self.guard("check the", LOSS):

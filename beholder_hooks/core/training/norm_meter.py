@@ -13,7 +13,9 @@ from beholder_hooks.core.measure.vitals import Norms, Vitals
 from beholder_hooks.core.training.budget import NORM_SHARE, Account
 from beholder_hooks.core.training.guard import Guard
 
-_UNRATIONED_UPDATES = 1024
+# At first every step is measured: for about this long in all, reckoned from the model's size, and within these updates.
+_FIRST_SECONDS, _FIRST_UPDATES = 0.04, (300, 2000)
+_SECONDS_FOR_A_CALL, _SECONDS_FOR_A_VALUE = 2e-5, 1e-9
 _FACTORS = 5
 _JUMP = 2.0  # times the canaries' recent peak: such a step is always measured
 _FADING = 0.99  # of that peak, from step to step
@@ -24,7 +26,7 @@ class NormMeter:
     def __init__(self, vitals: Vitals, overhead: float, now: Callable[[], float], guard: Guard) -> None:
         self._vitals, self._now, self._guard = vitals, now, guard
         self._account, self._exact_share = Account(NORM_SHARE * overhead, patience=1.0), _EXACT_SHARE * overhead
-        self._unrationed = _UNRATIONED_UPDATES
+        self._measured, self._unrationed = 0, _FIRST_UPDATES[0]  # steps
         self._size: float | None = None  # of this step's canaries
         self._peak = self._factor = self._step_seconds = 0.0
         self._factors: deque[float] = deque(maxlen=_FACTORS)
@@ -39,7 +41,7 @@ class NormMeter:
         if not size or not self._factor:
             return True
         self._peak = size if peak < size < inf else peak * _FADING
-        return not size < _JUMP * peak or self._unrationed > 0 or self._now() >= self._account.solvent_at
+        return not size < _JUMP * peak or self._measured < self._unrationed or self._now() >= self._account.solvent_at
 
     def measure(self) -> None:
         started = self._now()
@@ -47,7 +49,7 @@ class NormMeter:
             self._vitals.measure(self._exact_share * self._step_seconds)
         except Exception as error:
             self._guard.fail("measure the", "gradient norm", error)
-        if self._unrationed <= 0:
+        if self._measured >= self._unrationed:
             self._account.spend(started, min(self._now() - started, self._step_seconds))  # more is a stall
 
     def end_step(self, norms: Norms | None, seconds: float | None) -> float | None:
@@ -55,10 +57,18 @@ class NormMeter:
         size, self._size = self._size, None
         if norms is None:
             return size and size * self._factor
-        self._unrationed -= 1
+        self._measured += 1
+        if self._measured == 1:
+            affordable = int(_FIRST_SECONDS / (_SECONDS_FOR_A_CALL + self._vitals.size() * _SECONDS_FOR_A_VALUE))
+            self._unrationed = min(max(affordable, _FIRST_UPDATES[0]), _FIRST_UPDATES[1])
         if seconds is not None:  # the least of late: an evaluation makes a step seem long
             self._step_seconds = min(seconds, 1.1 * self._step_seconds or seconds)
-        if size and self._unrationed < _FACTORS and norms.done() and 0 < (factor := norms.result() / size) < inf:
+        if (
+            size
+            and self._measured > self._unrationed - _FACTORS
+            and norms.done()
+            and 0 < (factor := norms.result() / size) < inf
+        ):
             self._factors.append(factor)
             self._factor, self._peak = median(self._factors), self._peak or size
         return None

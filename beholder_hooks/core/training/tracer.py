@@ -59,7 +59,7 @@ class Tracer:
         seconds: float | None,
         parts: Mapping[str, Figure] | None,
     ) -> None:
-        is_plain = scale is None and parts is None and not self._waiting and is_done(norm)
+        is_plain = scale is None and parts is None and not self._waiting and (type(norm) is float or is_done(norm))
         if is_plain and (loss is None or type(loss) is float) and (rate is None or type(rate) is float):
             self._emit(step, loss, rate, norm, None, seconds, None)
         else:

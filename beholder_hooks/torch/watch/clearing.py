@@ -18,20 +18,21 @@ from beholder_hooks.torch import dynamo
 from beholder_hooks.torch.autograd import AUTOGRAD
 from beholder_hooks.torch.tracing import is_tracing
 
-_FIRST_LOOKS, _LOOK_EVERY = (1, 8), 64  # in the optimizer's steps
+_LONGEST_GAP = 1024  # in the optimizer's steps, between looks; until then it grows with the run
 _STEPS, _ENOUGH = 3, 2  # that a look lasts, and over which a gradient must have been left
 _VALUES = 64
 
 
 class Clearing:
     def __init__(self, optimizer: str) -> None:
+        self.due = 1  # from this step of the optimizer on, `stepped` has something to do
         self._optimizer = optimizer
-        self._count = self._steps_left = 0
+        self._steps_left = 0
         self._probes: list[_Probe] = []
         self._finished: deque[_Probe] = deque(maxlen=12)
 
-    def stepped(self, held: Mapping[str, Any], step: int) -> None:
-        self._count += 1
+    def stepped(self, held: Mapping[str, Any], count: int, step: int) -> None:
+        """`count` is of the optimizer's own steps."""
         if self._probes:
             self._steps_left -= 1
             for probe in self._probes:
@@ -39,11 +40,13 @@ class Clearing:
             if not self._steps_left or all(len(probe.left) + self._steps_left < _ENOUGH for probe in self._probes):
                 self._finished += (probe for probe in self._probes if len(probe.left) >= _ENOUGH)
                 self.stop()
-        elif self._count in _FIRST_LOOKS or not self._count % _LOOK_EVERY:
+        elif not is_tracing():
             names = [name for name, each in held.items() if _is_readable(each.grad) and each.requires_grad]
             chosen = dict.fromkeys(names[:1] + names[len(names) // 2 :][:1] + names[-1:])
             if not dynamo.compiles_backward_hooks():
                 self._probes, self._steps_left = [_Probe(name, held[name]) for name in chosen], _STEPS
+        if not self._probes:
+            self.due = count + min(count // 3 + 4, _LONGEST_GAP)
 
     def signs(self) -> Iterator[Leftovers]:
         """It waits for the device."""

@@ -20,6 +20,7 @@ class Known:
     def __init__(self, optimizer: Any) -> None:
         self.optimizer = weakref.ref(optimizer)
         self.held: dict[str, Any] = {}  # the model's parameters among its own, by name
+        self.steps = 0
         self.rate: Figure | None = None  # at its last step
         self.norms: Any = None  # of the pass before its last step
         self.clearing = Clearing(type(optimizer).__name__)
@@ -38,7 +39,7 @@ class Optimizers:
         self._names: Mapping[int, str] = {}
         self._known = {id(each): Known(each) for each in given}
         self._observers: list[Observer] = []
-        self._may_return = False
+        self.is_away = False  # our hooks have left, and may be able to return
 
     @property
     def ours(self) -> list[Known]:
@@ -48,13 +49,13 @@ class Optimizers:
         tables = [getattr(each, "_optimizer_step_post_hooks", None) for each in self._given]
         tables = [table for table in tables if table is not None] if tables else [_global_optimizer_post_hooks]
         self._observers = [Observer(self._see, steps=table) for table in tables]
-        self._may_return = bool(self._observers) and not self._observers[0].gave_way
+        for observer in self._observers:
+            observer.is_inert, observer.on_giving_way = bool, self._gave_way  # reading a rate leaves no trace
 
     def come_back(self) -> None:
         """Our hooks leave while torch compiles. They stay away only if the compiled code is the optimizer's."""
-        if self._may_return and self._observers[0].gave_way:
-            self._leave()
-            self.start()
+        self._leave()
+        self.start()
 
     def match(self, names: Mapping[int, str]) -> None:
         """`names` are those of the model's parameters, by their ids."""
@@ -77,9 +78,12 @@ class Optimizers:
         self._leave()
         for each in self._known.values():
             each.clearing.stop()
-        self._may_return = False
+
+    def _gave_way(self) -> None:
+        self.is_away = True
 
     def _leave(self) -> None:
+        self.is_away = False
         while self._observers:
             self._observers.pop().leave()
 

@@ -1,6 +1,6 @@
 """Puts together what the optimizers, the gradients and the forward pass tell of a step."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -49,9 +49,11 @@ class TorchVitals(Vitals):
         self._optimizers.start()
 
     def sentinel(self) -> Tensor | None:
-        built = (each for each in self._parameters.values() if not torch.nn.parameter.is_lazy(each))
-        first = next((each for each in built if each.requires_grad), None)
+        first = next((each for each in self._built() if each.requires_grad), None)
         return None if first is None else Tensor(GRADIENTS, holding(None), owner=holding(first))
+
+    def size(self) -> int:
+        return sum(each.numel() for each in self._built() if each.requires_grad)
 
     def note_loss(self, loss: Any) -> None:
         """For a trainer that tells of it before the backward pass."""
@@ -65,7 +67,8 @@ class TorchVitals(Vitals):
 
     def passed(self, step: int) -> None:
         self._passed, self._step = True, step
-        self._optimizers.come_back()
+        if self._optimizers.is_away:
+            self._optimizers.come_back()
         if self._inspection is not None and self._inspection.losses_left > 0:
             self._inspection.see_loss(loss_in_progress() if torch._C._current_graph_task_id() != -1 else None)
 
@@ -121,6 +124,9 @@ class TorchVitals(Vitals):
         self._end_inspection()
         self._optimizers.stop()
 
+    def _built(self) -> Iterator[Any]:
+        return (each for each in self._parameters.values() if not torch.nn.parameter.is_lazy(each))
+
     def _rate_to_come(self) -> Figure | None:
         optimizers = [each.optimizer() for each in self._stepped or self._optimizers.ours]
         return highest([rate_of(each) for each in optimizers if each is not None])
@@ -129,8 +135,9 @@ class TorchVitals(Vitals):
         self._passed, known.norms = False, self._norms
         if known not in self._stepped:
             self._stepped.append(known)
-        if self._checks:
-            known.clearing.stepped(known.held, self._step)
+        known.steps += 1
+        if known.steps >= known.clearing.due and self._checks:
+            known.clearing.stepped(known.held, known.steps, self._step)
 
     def _end_inspection(self) -> Inspection | None:
         inspection, self._inspection = self._inspection, None
