@@ -13,6 +13,7 @@ from beholder_hooks.core.files.formats import StoreError
 from beholder_hooks.core.files.logdir import open_logdir
 from beholder_hooks.core.store.paths import TAKE_NAME, take_names
 from beholder_hooks.core.store.run import current_runs, find_runs, output_dir_of
+from beholder_hooks.plugin.checkpoint_runs import CheckpointRuns
 from beholder_hooks.plugin.fields import Fields, InputError
 
 _MOST_FOLDERS = 20_000
@@ -24,6 +25,7 @@ class Runs:
         self._opened: list[tuple[str, Folder]] | None = None
         self._names: list[str] = []
         self._search_at = 0.0
+        self._checkpoints = CheckpointRuns()
         self.default = ""  # the run that a tab opens on, if none is running
         self.problems: list[str] = []
 
@@ -42,6 +44,8 @@ class Runs:
         return self._names
 
     def folder(self, run: str) -> Folder:
+        if in_memory := self._checkpoints.folder(run):
+            return in_memory
         if not is_path(run) or run.startswith("/") or ".." in re.split(r"[/\\]", run):
             raise InputError(f"run={run!r:.100} is not the name of a run inside the log directory")
         for label, root in self._roots():
@@ -59,14 +63,15 @@ class Runs:
 
     def output_dir(self, run: str) -> Folder:
         """The folder whose event files are the run's: for `out/_beholder`, that is `out`."""
-        return self.folder(output_dir_of(run))
+        return self._checkpoints.output_dir(run) or self.folder(output_dir_of(run))
 
     def _search(self, roots: list[tuple[str, Folder]]) -> None:
         names, current, problems = [], [], []
         for label, root in roots:
             folders = root.walk()
-            runs, prefix = find_runs(root, islice(folders, _MOST_FOLDERS)), f"{label}/" if label else ""
-            names += [prefix + run for run in runs]
+            searched = list(islice(folders, _MOST_FOLDERS))
+            runs, prefix = find_runs(root, searched), f"{label}/" if label else ""
+            names += [prefix + run for run in runs] + self._checkpoints.search(prefix, root, searched)
             current += [prefix + run for run in current_runs(root, runs)]
             if next(folders, None):
                 problems.append(

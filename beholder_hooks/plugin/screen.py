@@ -14,6 +14,7 @@ from beholder_hooks.core.files.cache import Cache
 from beholder_hooks.core.render import images
 from beholder_hooks.core.store.paths import LIVE
 from beholder_hooks.core.store.take import Take
+from beholder_hooks.plugin import checkpoint_runs
 from beholder_hooks.plugin.fields import Fields
 from beholder_hooks.plugin.frame_cache import FrameCache, Keyframe
 from beholder_hooks.plugin.pictures import Pictures
@@ -43,12 +44,14 @@ class Screen:
         stamp, steps = repr(take.folder.stamp(LIVE)), take.steps()
         names, sources = {view.name for view in views}, {source_of(view.name) for view in views}
         stored = self._frames.newest(take, steps, sources, step)
+        stored = checkpoint_runs.in_detail(take.folder, stored, views, look.mode if since is None else "current")
         live = self._live(take, names, look.mode) if step is None and since is None else []
         stock = Stock(self._frames, stored, live, rows)
         if since is None:
             shown = list(filter(None, map(stock.section, views)))
         else:
             earlier = self._frames.first_with(take, [each for each in steps if each >= since][:LOOK_AHEAD], sources)
+            earlier = checkpoint_runs.in_detail(take.folder, earlier, views)
             shown = list(filter(None, (stock.change(view, Stock(self._frames, earlier, [], rows)) for view in views)))
         joint = _joint_extent(shown, stored, look.range) if look.scaling == "all" else {}
         pictures = []

@@ -17,7 +17,7 @@ from beholder_hooks.core.render import images
 from beholder_hooks.core.store import config
 from beholder_hooks.core.store.paths import take_names
 from beholder_hooks.core.store.take import Take
-from beholder_hooks.plugin import health
+from beholder_hooks.plugin import checkpoint_runs, health
 from beholder_hooks.plugin.activity import Activity
 from beholder_hooks.plugin.frame_cache import FrameCache
 from beholder_hooks.plugin.keyframe import SourceSections, digest
@@ -83,7 +83,7 @@ class State:
                 self._recordings.tend(store, described["recordings"], described["state"], shared.recording)
         except StoreError as error:
             problems.append(str(error))
-        return described | {"problems": problems}
+        return described | checkpoint_runs.describe(store, asked.step, problems) | {"problems": problems}
 
     def _controls(self, store: Folder, take: Take) -> tuple[Controls, list[str]]:
         try:

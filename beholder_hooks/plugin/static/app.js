@@ -238,6 +238,7 @@ export class App {
   /** Why the trainer sends this tab no pictures, as the end of a sentence about one; or "" if it does. */
   whyNotLive() {
     const { state, unwritable, controls } = this.state;
+    if (this.state.checkpoints !== undefined) return "is not in this picture";
     if (!["live", "checking", "stalled"].includes(state) || unwritable) return "needs a live trainer";
     if (this.view.step !== null || this.since !== null) return "is not stored in keyframes";
     return !controls.fps ? "comes when you end the pause" : state === "stalled" ? "comes with the next step" : "";

@@ -35,9 +35,11 @@ export class Status {
     const name = errors.state ? "offline" : state.state === "live" && !state.controls.fps ? "paused" : state.state;
     this.newer.hidden = state.take === state.takes.at(-1);
     this.state.dataset.state = name;
-    setText(this.state, format.title(name));
-    setText(this.step, `Step ${format.count(pictureStep ?? state.step)}`);
-    setText(this.detail, [this.lag(name), DETAILS[name], name === "live" && this.rate()].filter(Boolean).join(" "));
+    const saved = name === "ended" && state.checkpoints !== undefined;
+    setText(this.state, saved ? "Checkpoints" : format.title(name));
+    setText(this.step, saved && !state.steps?.length ? "" : `Step ${format.count(pictureStep ?? state.step)}`);
+    const details = saved ? [state.checkpoints] : [this.lag(name), DETAILS[name], name === "live" && this.rate()];
+    setText(this.detail, details.filter(Boolean).join(" "));
     this.detail.title = this.detail.textContent;
   }
 
