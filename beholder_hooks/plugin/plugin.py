@@ -120,7 +120,8 @@ class BeholderPlugin(base_plugin.TBPlugin):
 
     def _evidence(self, request: Request) -> Response:
         query = Fields(request.args)
-        return web.reply(evidence.locate(self._frames, self._take(query), query.text("name"), query.integer("step")))
+        name, step, related = query.text("name"), query.integer("step"), bool(query.text("related", ""))
+        return web.reply(evidence.locate(self._frames, self._take(query), name, step, related))
 
     def _histogram(self, request: Request) -> Response:
         query = Fields(request.args)

@@ -7,6 +7,7 @@ from itertools import zip_longest
 from typing import Any, TypeVar
 
 from beholder_hooks.core.data import controls
+from beholder_hooks.core.data.check import Check
 from beholder_hooks.core.data.controls import Controls
 from beholder_hooks.core.data.finding import Finding
 from beholder_hooks.core.data.scene import LAYER_SOURCES, in_layer
@@ -110,6 +111,7 @@ class State:
             "steps": steps,
             "remarks": status.remarks,
             "findings": [asdict(finding) for finding in _or_report(take.findings, list[Finding](), problems)],
+            "checks": [asdict(check) for check in _or_report(take.checks, tuple[Check, ...](), problems)],
             "health": pills or {},
             "hasHealth": pills is not None,
             "sources": [each for each in SOURCES if each in offered],

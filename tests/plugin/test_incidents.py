@@ -1,5 +1,6 @@
 """The chain under a finding, and where a click leads."""
 
+import re
 import urllib.error
 import urllib.request
 from dataclasses import replace
@@ -121,3 +122,19 @@ def test_no_route_serves_the_examples(board, run):
             with reply:
                 content = reply.read()
             assert reply.status < 500 and b"1918273645" not in content and np.int32(1918273645).tobytes() not in content
+
+
+def test_a_finding_without_a_picture_leads_to_its_step_and_the_checks_say_what_was_left_out(page, board, take, run):
+    write_findings(take, [Finding("rate_too_high", "loss", 2, 4, "The loss swings.", examples=(0, 1))])
+    tab = Tab.alone(page, board, board.root / "incident")
+    tab.button("Learning rate too high").click()
+    expect(tab(".step")).to_have_text("Step 4")
+    expect(tab.label("Weights")).to_be_checked()
+    expect(tab(".substitute")).to_be_hidden()
+    tab(".checks summary").click()
+    expect(tab(".checks p").first).to_contain_text("Checked for: non-finite")
+    expect(tab(".checks")).to_contain_text(re.compile("Not checked for .*loss spike.*, because"))
+    with Beholder(run, health="off") as beholder:
+        beholder.update(arrays=[np.eye(2)])
+    tab.label("Run").select_option(run.name)
+    expect(tab(".unchecked")).to_contain_text("Nothing was checked, because")

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from beholder_hooks.core.data.controls import Controls
 from beholder_hooks.core.data.section import Section
+from beholder_hooks.core.data.wording import counted
 from beholder_hooks.core.render import images, sheet
 
 
@@ -18,4 +19,4 @@ class Frame(dict[str, Section]):
         return images.png(sheet.draw(self.step, list(self.values()), Controls()), compress=6)
 
     def __repr__(self) -> str:
-        return f"<Frame of step {self.step}, {len(self)} sections>"
+        return f"<Frame of step {self.step}, {counted(len(self), 'section')}>"

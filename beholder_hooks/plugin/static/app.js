@@ -2,6 +2,7 @@
 
 import { onPaste, readAddress, writeAddress } from "./address.js";
 import { get } from "./api.js";
+import { Checks } from "./checks.js";
 import { el } from "./dom.js";
 import { Feed } from "./feed.js";
 import { Findings } from "./findings.js";
@@ -37,6 +38,7 @@ export class App {
     this.recording = new Recording(this);
     this.panel = new Panel(this);
     this.pages = new Pages(this);
+    this.checks = new Checks();
     this.status = new Status(this);
     this.sections = new Sections(this);
     this.overview = new Overview(this);
@@ -147,6 +149,7 @@ export class App {
     this.status.update();
     this.timeline.update();
     this.findings.update(state);
+    this.checks.update(state.checks ?? []);
     this.healthMap.update(state);
     this.overview.update(Boolean(state.run) && page === "overview");
     this.sections.update(state, page === "layer" ? "" : this.view.filter, Boolean(state.run) && page !== "overview");

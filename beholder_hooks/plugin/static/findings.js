@@ -4,6 +4,8 @@ import { get } from "./api.js";
 import { chain } from "./chain.js";
 import { el, fill } from "./dom.js";
 import * as format from "./format.js";
+import { kindName } from "./checks.js";
+import { noKeyframe } from "./link.js";
 import { prose } from "./prose.js";
 
 const MOST_IN_FULL = 2; // of more findings than this, all but one take a single line
@@ -42,11 +44,15 @@ export class Findings {
     this.chosen = identity(finding);
     app.timeline.playing = false;
     try {
-      const found = await get("evidence", { run, take, name, step });
+      // A NaN shows in many tensors. Any other finding is in its own layer, or in none.
+      const related = finding.kind === "non_finite" || app.state.sources.includes(name) ? null : "only";
+      const found = await get("evidence", { run, take, name, step, related });
       if (click !== this.click || run !== app.state.run || take !== app.state.take) return;
       const source = found.name?.split("/")[0] ?? app.state.source;
       this.shown = { where: JSON.stringify([run, take, found.step, source]), remark: found.remark };
-      app.reveal(found.name ?? "", { step: found.step, since: null });
+      if (found.name) app.reveal(found.name, { step: found.step, since: null });
+      else app.go({ step: found.step });
+      if (found.step !== null && found.step !== step) app.tell(noKeyframe(step, found.step));
       app.report("evidence", null);
     } catch (error) {
       app.report("evidence", error);
@@ -55,7 +61,7 @@ export class Findings {
 
   item(finding, good) {
     const show = (step) => () => this.open(finding, finding.tensor, step);
-    const kind = el("strong", {}, format.title(finding.kind.replace("non_", "non-").replace("_", " ")));
+    const kind = el("strong", {}, format.title(kindName(finding.kind)));
     const way = chain(finding, (name) => this.open(finding, name));
     return el(
       "li",

@@ -18,9 +18,9 @@ export class Status {
     this.detail = el("span", { className: "detail" });
     this.newer = el("button", { className: "newer", onclick: () => app.open(app.state.run, null) }, "Show the newer take");
     this.notice = el("p", { className: "link-notice", role: "status" });
-    this.line = el("div", { className: "status" }, this.state, this.step, this.detail, this.newer, app.pages.node);
+    this.line = el("div", { className: "status" }, this.state, this.step, this.detail, this.newer, app.pages.node, app.checks.node);
     this.problems = el("ul", { className: "problems", role: "alert" });
-    this.node = el("div", {}, this.line, this.problems, this.notice);
+    this.node = el("div", {}, this.line, app.checks.warning, this.problems, this.notice);
     this.arrivals = [];
   }
 
