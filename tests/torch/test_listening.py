@@ -89,6 +89,7 @@ LAYERS = {
     "fast multihead": lambda: Around(quietly, frozen(multihead())),
     "fast nested encoder": lambda: Around(quietly, frozen(nn.TransformerEncoder(encoder_layer(), 1))),
     "fast, without hooks": lambda: Around(lambda x, layer: quietly(x, layer, True), frozen(encoder_layer())),
+    "fast, but not frozen": lambda: Around(lambda x, layer: quietly(x, layer, True), encoder_layer().eval()),
     "fast, with gradients on": lambda: Around(lambda x, layer: layer(x.detach()), frozen(encoder_layer())),
     "checkpoint": lambda: Around(lambda x, layer: checkpoint(layer, x, use_reentrant=False), both()),
     "reentrant checkpoint": lambda: Around(lambda x, layer: checkpoint(layer, x, use_reentrant=True), both()),

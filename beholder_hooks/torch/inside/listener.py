@@ -129,7 +129,7 @@ class Listener:
         """Or may call the `forward` of a module that does, of which no hook would tell us."""
         inside = (each for own, each in self._fast.items() if not name or f"{own}.".startswith(f"{name}."))
         learning = torch.is_grad_enabled()
-        return not all(each.training or (learning and _is_trained(each)) for each in inside)
+        return not all(each.training or (learning and each is module and _is_trained(each)) for each in inside)
 
     def _hear(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> None:
         if not (calls := self._calls):
