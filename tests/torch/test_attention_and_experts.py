@@ -22,7 +22,7 @@ close = partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-5)
 def look(logdir, monkeypatch):
     """Runs one step. Returns its readings and its activations' sections by name, and the model's output."""
     censuses, observe = [], Doctor.observe
-    monkeypatch.setattr(Doctor, "observe", lambda self, census: censuses.append(census) or observe(self, census))
+    monkeypatch.setattr(Doctor, "observe", lambda *given: censuses.append(given[1]) or observe(*given))
     torch.manual_seed(0)
 
     def look(model, *args, **kwargs):
