@@ -2,26 +2,18 @@
 
 import argparse
 import json
-from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import asdict
 from math import isfinite
 from typing import Any
 
-from beholder_hooks.cli.terminal import print_table, print_wrapped, printable
-from beholder_hooks.core.data.compare import ratios
-from beholder_hooks.core.data.compare.comparison import EXACT, METHODS, ROUNDING, Comparison, compare
+from beholder_hooks.cli.diff_text import print_comparison
+from beholder_hooks.cli.terminal import print_wrapped, printable
+from beholder_hooks.core.data.compare.comparison import METHODS, Comparison, compare
 from beholder_hooks.core.data.compare.record import Parting
-from beholder_hooks.core.data.layer_table import COLUMNS, SIGNS
-from beholder_hooks.core.data.layers import layer_name
-from beholder_hooks.core.data.wording import counted, figure, listed, step_range
-from beholder_hooks.core.store.layers import read_layers
 from beholder_hooks.core.store.paths import take_names
 from beholder_hooks.core.store.record import read_record
 from beholder_hooks.core.store.run import locate
 from beholder_hooks.core.store.timeline import Timeline
-
-_MOST_LAYERS, _MOST_SETTINGS = 10, 30
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -56,11 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
             "",
             sep="\n",
         )
-        for sentence in _verdict(comparison, arguments.tolerance):
-            print_wrapped(sentence)
-        _print_tensors(comparison, arguments.all)
-        _print_ratios(comparison, a, b, arguments.all)
-        _print_setup(comparison, arguments.all)
+        print_comparison(comparison, a, b, arguments.tolerance, arguments.all)
         for note in notes:
             print_wrapped(note)
     return int(arguments.exit_code and comparison.parting is not None)
@@ -96,91 +84,3 @@ def _as_json(comparison: Comparison, a: Timeline, b: Timeline, notes: list[str])
         "takes": [a.name, b.name],
         "notes": notes,
     }
-
-
-def _verdict(comparison: Comparison, tolerance: float) -> Iterator[str]:
-    parting, is_exact, steps = comparison.parting, comparison.method == EXACT, step_range(*comparison.span)
-    if parting is None:
-        within = f" within {tolerance:g}" * bool(tolerance)
-        yield f"The runs do not part in {steps}: " + (
-            f"all that both stored is the same{within}." if is_exact else "they differ no more than two seeds may."
-        )
-    elif not is_exact:
-        yield f"The runs part at about {_told(parting)}"
-    elif comparison.last_alike in (None, parting.first_step - 1):
-        yield f"The runs part at {_told(parting)}"
-    else:
-        yield f"The runs were alike at step {comparison.last_alike}, and had parted by {_told(parting)}"
-    if is_exact and parting is not None:
-        if later := comparison.beyond_rounding:
-            yield f"That may be rounding. They first differ by {1000 * ROUNDING:g}% at {_told(later)}"
-            yield f"With --tolerance {10 * ROUNDING:g}, the tensors are ranked from there."
-        elif parting.size < ROUNDING:
-            yield "That may be rounding."
-        beyond = comparison.beyond_noise
-        yield (
-            f"They differ more than two seeds may from about {_told(beyond)}"
-            if beyond
-            else "They never differ more than two seeds may."
-        )
-    yield f"Compared {'value by value' if is_exact else 'by statistics'}, because {comparison.why}."
-
-
-def _told(parting: Parting) -> str:
-    what = parting.name if "/" in parting.name else f"the {parting.name.replace('_', ' ')}"
-    return f"step {parting.first_step}, in {what}: {parting.reason}."
-
-
-def _print_tensors(comparison: Comparison, everything: bool) -> None:
-    """The first of each layer."""
-    first = {layer_name(each.name): each for each in reversed(comparison.tensors)}
-    shown = [each for each in comparison.tensors if everything or first[layer_name(each.name)] is each]
-    if shown := shown[: None if everything else _MOST_LAYERS]:
-        print()
-        print_table([("TENSOR", "BY STEP", "DIFFERENCE"), *((t.name, str(t.first_step), t.reason) for t in shown)])
-        _print_rest(len(comparison.tensors) - len(shown), "more tensor")
-
-
-def _print_ratios(comparison: Comparison, a: Timeline, b: Timeline, everything: bool) -> None:
-    """Of the layers that part first, or of all."""
-    first = list(dict.fromkeys(layer_name(each.name) for each in comparison.tensors))[:_MOST_LAYERS]
-    if not (first or everything):
-        return
-    one, other = (read_layers(take, comparison.span[1]) for take in (a, b))
-    rows = {
-        one.layers[mine].name: ratios.ratios(one.cells(mine), other.cells(theirs))
-        for mine, theirs in ratios.matched_rows(one, other, comparison.matched).items()
-        if everything or one.layers[mine].name in first
-    }
-    if not (columns := [key for key in COLUMNS if any(key in cells for cells in rows.values())]):
-        return
-    print(f"\nB over A, as last measured up to step {comparison.span[1]}:")
-    texts = [
-        (name, *(figure(cells[key].value) + cells[key].signs if key in cells else "" for key in columns))
-        for name, cells in rows.items()
-    ]
-    print_table([("LAYER", *(COLUMNS[key].title.upper() for key in columns)), *texts])
-    used = "".join(cell.signs for cells in rows.values() for cell in cells.values())
-    print(end="".join(f"{sign} {meaning}\n" for sign, meaning in SIGNS.items() if sign in used))
-
-
-def _print_setup(comparison: Comparison, everything: bool) -> None:
-    names: defaultdict[tuple[str, str, str], list[str]] = defaultdict(list)
-    for each in comparison.setup:
-        names[each.topic, each.a, each.b].append(each.name)
-    most = len(comparison.setup) + sum(map(len, comparison.only)) if everything else 2
-    rows = [(topic, listed(same, most), a, b) for (topic, a, b), same in names.items()]
-    print()
-    if shown := rows[: None if everything else _MOST_SETTINGS]:
-        print_table([("SET-UP", "OF", "A", "B"), *shown])
-        _print_rest(len(rows) - len(shown), "more difference")
-    elif not any(comparison.only):
-        print("No difference is stored in their set-up.")
-    for label, only in zip("AB", comparison.only, strict=True):
-        if only:
-            print_wrapped(f"Only in {label}: {listed(only, max(most, 6))}.")
-
-
-def _print_rest(count: int, noun: str) -> None:
-    if count:
-        print(f"{counted(count, noun)} left out; --all prints them.")

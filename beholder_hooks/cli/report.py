@@ -12,7 +12,7 @@ from beholder_hooks.cli.terminal import print_wrapped, printable
 from beholder_hooks.core.data.finding import Finding
 from beholder_hooks.core.data.report import Report, code_of, place_of
 from beholder_hooks.core.data.wording import counted, listed, step_range
-from beholder_hooks.core.files.folder import STORE, Folder
+from beholder_hooks.core.files.folder import STORE
 from beholder_hooks.core.render.report import markup, page
 from beholder_hooks.core.store.paths import take_names
 from beholder_hooks.core.store.report import read_report
@@ -59,7 +59,8 @@ def _write_page(runs: Mapping[str, Timeline], arguments: argparse.Namespace) -> 
     title = str(arguments.logdir).rstrip("/")
     reports = [read_report(run, title if name == "." else name, arguments.step) for name, run in runs.items()]
     body = page.fragment(reports, sys.maxsize if arguments.all else _MOST_LAYERS)
-    Folder(path.absolute().parent).write(path.name, markup.document(f"{title}: Beholder", body))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(markup.document(f"{title}: Beholder", body))
     print(printable(f"Wrote {path}"), file=sys.stderr)
 
 

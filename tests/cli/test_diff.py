@@ -148,6 +148,23 @@ def test_without_a_loss_it_says_between_which_stored_steps_the_last_two_runs_par
     assert [each["name"] for each in found["tensors"]] == ["arrays/w"] and "no loss" in found["text"]
 
 
+def test_keras_models_of_one_process_are_matched_and_a_changed_activation_is_named(tmp_path, diff):
+    import keras
+
+    from beholder_hooks.tf import BeholderCallback
+
+    x, y = X.numpy()[:96], Y.numpy()[:96]
+    for activation in ("relu", "tanh"):
+        keras.utils.set_random_seed(0)
+        layers = [keras.layers.Dense(32, each) for each in ("relu", activation)]
+        model = keras.Sequential([keras.Input((16,)), *layers, keras.layers.Dense(4, "softmax")])
+        model.compile("adam", "sparse_categorical_crossentropy", run_eagerly=True)
+        model.fit(x, y, verbose=0, callbacks=[BeholderCallback(tmp_path / activation, probe=(x, y))])
+    found = diff(tmp_path / "tanh", tmp_path / "relu")
+    assert found["first_step"] == 1 and found["only_in_a"] == found["only_in_b"] == []
+    assert f"/{layers[1].name}" in found["tensors"][0]["name"]
+
+
 def test_a_store_of_the_first_release_can_be_compared(diff):
     found = diff(ROOT / "tests/fixtures/format1", ROOT / "tests/fixtures/format1")
     assert found["first_step"] is None and "A and B are the same take." in found["notes"]

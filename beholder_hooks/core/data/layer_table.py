@@ -105,7 +105,7 @@ class LayerTable:
 
     @property
     def notes(self) -> list[str]:
-        """Sentences to show with the table: which columns are empty, and which are of another step."""
+        """Sentences to show with the table: which columns are empty, and which are of an earlier step."""
         if not self.layers:
             return ["No layers were measured." if self.step is None else "Only arrays were measured, and no layers."]
         by_step: dict[int | None, list[str]] = {}
@@ -114,7 +114,7 @@ class LayerTable:
         return [
             f"{'Not stored' if step is None else f'As of step {step}'}: {', '.join(titles)}."
             for step, titles in by_step.items()
-            if step != self.step
+            if step is None or step < (self.step or 0)  # an update is measured just after the census before it
         ]
 
 

@@ -34,7 +34,8 @@ def read_record(take: Timeline) -> Record:
 
     # Health lists tensors in the model's order, which a keyframe need not; but a run may have none.
     described = [each for step in evenly(list(chunk_of), 3) for each in chunk_of[step].tensors]
-    described += [(name, each.dtype, each.shape) for step in steps[:1] for name, each in keyframe(step).items()]
+    if steps and not described:
+        described = [(name, each.dtype, each.shape) for name, each in keyframe(steps[0]).items()]
     first: dict[str, Described] = {}
     for each in described:
         first.setdefault(each[0], each)

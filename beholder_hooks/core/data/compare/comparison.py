@@ -86,8 +86,8 @@ def _notes(a: Record, b: Record) -> list[str]:
         "no loss in its trace": [not run.trace[trace.LOSS_GIVEN].any() for run in (a, b)],
         "a trace that was thinned to save space": [run.trace[trace.THINNED].any() for run in (a, b)],
         "no health pills": [not run.census_steps for run in (a, b)],
-        "not stored its optimizer's settings": [not run.optimizer for run in (a, b)],
-        "not stored its libraries' versions": [not run.versions for run in (a, b)],
+        "no record of its optimizer's settings": [not run.optimizer for run in (a, b)],
+        "no record of its libraries' versions": [not run.versions for run in (a, b)],
     }
     who = {(True, True): "Each run", (True, False): "A", (False, True): "B"}
     return [f"{who[bool(one), bool(other)]} has {what}." for what, (one, other) in lacks.items() if one or other]

@@ -23,6 +23,11 @@ def shared_values(a: Mapping[str, Section], b: Mapping[str, Section]) -> Iterato
                 yield name, (left, right)
 
 
+def is_probed(section: Section) -> bool:
+    """Whether it is of Keras's probe batch, which is run after the update."""
+    return any("probe batch" in note for note in section.notes)
+
+
 def distance(a: np.ndarray, b: np.ndarray) -> float:
     """The norm of the difference over the larger norm: 0 to 2, or infinite if they are not finite in the same way."""
     finite = np.isfinite(a) & np.isfinite(b)

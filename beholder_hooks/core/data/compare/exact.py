@@ -7,7 +7,7 @@ from math import inf
 import numpy as np
 
 from beholder_hooks.core.data import trace
-from beholder_hooks.core.data.compare.distance import distance, pill_distances, shared_values
+from beholder_hooks.core.data.compare.distance import distance, is_probed, pill_distances, shared_values
 from beholder_hooks.core.data.compare.record import Parting, Record
 from beholder_hooks.core.data.histories import evenly
 from beholder_hooks.core.data.layers import layer_name
@@ -19,6 +19,7 @@ Distances = dict[str, float]
 
 _OUR_ROUNDING = {trace.RATE: 1e-6, trace.NORM: 1e-5}  # a rate may be kept in float32, and we sum the norm ourselves
 _SCANNED, _FOLLOWED = 12, 4  # stored steps: spread over the run, and after the runs have parted
+_LEAP = 3
 _NEGLIGIBLE = 1e-3  # of the largest distance at a step: rounding, beside a real difference
 
 
@@ -117,8 +118,13 @@ class Tensors:
 
     def _places(self, step: int, distances: Distances, at_once: bool) -> dict[str, int]:
         """Within one step a difference runs forward through the outputs, then back through the gradients."""
-        by_source = {source: [n for n in distances if source_of(n) == source] for source in (ACTIVATIONS, GRADIENTS)}
-        flow = (by_source[ACTIVATIONS][:1] or by_source[GRADIENTS][-1:]) if at_once else []
+        outputs, gradients = ([n for n in distances if source_of(n) == source] for source in (ACTIVATIONS, GRADIENTS))
+        if step in self._keyframes and any(map(is_probed, self._a.keyframe(step).values())):
+            # Every weight has moved by then, so only a leap from one output to the next means anything.
+            sizes = [max((size for name, size in distances.items() if _is_matrix(self._a, name)), default=0)]
+            sizes += [distances[name] for name in outputs]
+            outputs, gradients = [n for at, n in enumerate(outputs) if sizes[at + 1] > _LEAP * max(sizes[: at + 1])], []
+        flow = (outputs[:1] or gradients[-1:]) if at_once else []
         strayed = self._strayed(step, distances)
         order = [*flow, *sorted(strayed, key=strayed.__getitem__, reverse=True)]
         order += sorted(distances, key=distances.__getitem__, reverse=True)
@@ -136,12 +142,16 @@ class Tensors:
         now, a, b = self._keyframes[at], self._a, self._b
         gaps = self._at(now)
         if not at:
-            return {name: size for name, size in gaps.items() if len(a.shapes.get(name, ())) > 1 and name in weights}
+            return {name: size for name, size in gaps.items() if _is_matrix(a, name) and name in weights}
         moves = [dict(_moved(run, self._keyframes[at - 1], now, list(weights))) for run in (a, b)]
         least = {name: min(each.get(name, inf) for each in moves) for name in weights}
         strayed = {name: gaps.get(name, size) / max(least[name], 1e-30) for name, size in weights.items()}
         # Running statistics follow the layers before them.
         return {name: size * (1 if a.trainable.get(name, True) else _NEGLIGIBLE) for name, size in strayed.items()}
+
+
+def _is_matrix(run: Record, name: str) -> bool:
+    return source_of(name) == WEIGHTS and len(run.shapes.get(name, ())) > 1
 
 
 def _moved(run: Record, start: int, end: int, names: Sequence[str]) -> Iterator[tuple[str, float]]:

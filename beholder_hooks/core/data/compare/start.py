@@ -7,7 +7,7 @@ from statistics import median, median_low
 import numpy as np
 
 from beholder_hooks.core.data import trace
-from beholder_hooks.core.data.compare.distance import Pair, distance, shared_values
+from beholder_hooks.core.data.compare.distance import Pair, distance, is_probed, shared_values
 from beholder_hooks.core.data.compare.exact import aligned
 from beholder_hooks.core.data.compare.record import Record
 from beholder_hooks.core.data.section import Section
@@ -15,6 +15,7 @@ from beholder_hooks.core.data.sources import ACTIVATIONS, GRADIENTS, WEIGHTS, so
 
 _SAME, _NEARLY = 1e-5, 0.01  # distances: rounding in float32, and in 16 bits
 _FEWEST_VALUES = 24
+_AMPLIFIED = 5  # times the weights' distance, in the outputs of one model
 
 
 def same_start(a: Record, b: Record) -> tuple[bool, str]:
@@ -32,8 +33,12 @@ def same_start(a: Record, b: Record) -> tuple[bool, str]:
         return False, f"they drew different initial values for {redrawn[0]}"
     if activations:
         return _same_batch(activations, frame)
+    if losses and losses[0] < _SAME:
+        return True, "their first losses agree"
+    if _computes_otherwise(pairs, frame):
+        return True, "their first weights agree, and yet give different outputs for the probe batch"
     if losses:
-        return (True, "their first losses agree") if losses[0] < _SAME else (False, "their first losses differ")
+        return False, "their first losses differ (if their batches are the same, use the exact method)"
     if not pairs:
         return False, "they have no stored step in common" if not shared else "their first tensors tell nothing"
     # A frozen layer's weights agree under any seed, and so may a few others.
@@ -50,11 +55,7 @@ def _says_much(pair: Pair) -> bool:
 
 def _of(source: str, pairs: Mapping[str, Pair], frame: Mapping[str, Section]) -> dict[str, Pair]:
     """Keras's probe batch is the same whatever the seed."""
-    return {
-        name: pair
-        for name, pair in pairs.items()
-        if source_of(name) == source and not any("probe batch" in note for note in frame[name].notes)
-    }
+    return {name: pair for name, pair in pairs.items() if source_of(name) == source and not is_probed(frame[name])}
 
 
 def _is_redrawn(pair: Pair) -> bool:
@@ -62,6 +63,16 @@ def _is_redrawn(pair: Pair) -> bool:
     with np.errstate(all="ignore"):
         ratio = pair[0].std() / pair[1].std()
         return bool(pair[0].size >= _FEWEST_VALUES and 0.5 < ratio < 2 and np.corrcoef(*pair)[0, 1] < 0.5)
+
+
+def _computes_otherwise(pairs: Mapping[str, Pair], frame: Mapping[str, Section]) -> bool:
+    """A probe runs after the first update, so the weights may already differ a little."""
+    weights, outputs = (
+        [distance(*pair) for name, pair in pairs.items() if source_of(name) == source and len(frame[name].shape) > 1]
+        for source in (WEIGHTS, ACTIVATIONS)
+    )
+    explained = _AMPLIFIED * max(weights, default=1) + _NEARLY
+    return bool(outputs) and outputs[0] < explained < max(outputs)
 
 
 def _same_batch(activations: Mapping[str, Pair], frame: Mapping[str, Section]) -> tuple[bool, str]:
