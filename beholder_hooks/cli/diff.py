@@ -42,12 +42,8 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print(json.dumps(_as_json(comparison, a, b, notes), indent=2, allow_nan=False))
     else:
-        print(
-            printable(f"A: {arguments.a}, take {a.name}"),
-            printable(f"B: {arguments.b or arguments.a}, take {b.name}"),
-            "",
-            sep="\n",
-        )
+        print(printable(f"A: {arguments.a}, take {a.name}"))
+        print(printable(f"B: {arguments.b or arguments.a}, take {b.name}"), end="\n\n")
         print_comparison(comparison, a, b, arguments.tolerance, arguments.all)
         for note in notes:
             print_wrapped(note)

@@ -38,6 +38,8 @@ def train(logdir, seed=0, data_seed=None, rate=1e-2, at=None, change=None, width
             (loss := nn.functional.cross_entropy(model(X[rows].to(model.fc1.weight.dtype)), Y[rows])).backward()
             optimizer.step()
             beholder.update(loss=loss)
+            if beholder.should_stop:
+                break
     return logdir
 
 
@@ -85,6 +87,15 @@ def test_with_one_seed_it_gives_the_very_step_and_the_layer(base, logdir, diff, 
     assert found["first_step"] == at and found["tensors"][0]["name"].partition("/")[2].startswith(layer)
     assert f"part at step {at}," in found["text"] and "B over A" in found["text"]
     assert main(["diff", str(base), str(logdir), "--exit-code"]) == 1
+
+
+@pytest.mark.parametrize("on_finding", [None, "stop"])
+def test_a_nan_is_blamed_on_its_origin_though_it_has_spread_or_ended_the_run(base, logdir, diff, on_finding):
+    def poison(model, _):
+        model.fc2.weight.data[3, 3] = torch.nan
+
+    found = diff(base, train(logdir, at=37, change=poison, on_finding=on_finding))
+    assert found["first_step"] == 37 and found["tensors"][0]["name"] == "weights/fc2.weight"
 
 
 def test_a_schedule_that_changes_later_is_a_difference_in_the_set_up(base, logdir, diff):

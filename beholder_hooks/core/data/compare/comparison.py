@@ -9,6 +9,7 @@ from beholder_hooks.core.data.compare import exact, names, setup, start
 from beholder_hooks.core.data.compare.loss_noise import loss_parting
 from beholder_hooks.core.data.compare.record import Parting, Record, Span
 from beholder_hooks.core.data.compare.tensor_noise import tensor_partings
+from beholder_hooks.core.data.finding import NON_FINITE
 from beholder_hooks.core.data.sources import ACTIVATIONS, GRADIENTS, own_name, source_of
 
 EXACT, STATISTICS = "exact", "statistics"
@@ -57,11 +58,14 @@ def _by_statistics(a: Record, b: Record, span: Span) -> tuple[Parting | None, li
 def _exactly(comparison: Comparison, a: Record, b: Record, tolerance: float) -> Comparison:
     tensors, first = exact.Tensors(a, b, tolerance), exact.trace_parting(a.trace, b.trace, tolerance)
     earlier = tensors.first_step(before=first.first_step if first else inf)
-    if earlier is None and first is None:
+    parting = first if earlier is None else tensors.ranked(earlier)[0]
+    if parting is None:
         return replace(comparison, method=EXACT, parting=None, beyond_noise=None, tensors=[])
-    step = first.first_step if earlier is None and first else earlier or 0
-    ranked = tensors.ranked(step)
-    parting = ranked[0] if earlier is not None or first is None else first
+    step = parting.first_step
+    # By the next step that both runs stored, if there is one, a NaN has spread. Its finding knows where it began.
+    origins = {each.tensor for each in (*a.findings, *b.findings) if each.kind == NON_FINITE}
+    ranked = [each for each in comparison.tensors if each.name in origins and each.first_step == step]
+    ranked += [each for each in tensors.ranked(step) or comparison.tensors if each.name not in {t.name for t in ranked}]
     steps, left, right = exact.aligned(a.trace, b.trace)
     # A trace that agrees says nothing of weights that were seen to differ first.
     traced = steps[left[trace.LOSS_GIVEN] & right[trace.LOSS_GIVEN]].tolist() if parting is first else []

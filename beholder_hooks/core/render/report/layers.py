@@ -23,16 +23,14 @@ def parts(table: LayerTable, most: int) -> Iterator[Html]:
     yield tag("p", (tag("span", note) for note in notes), class_="notes")
     if not cells:
         return
-    titles = (
-        tag("th", tag("button", COLUMNS[key].title), scope="col", title=COLUMNS[key].meaning) for key in table.filled
-    )
+    filled = table.filled
+    titles = (tag("th", tag("button", COLUMNS[key].title), scope="col", title=COLUMNS[key].meaning) for key in filled)
     head = tag("thead", tag("tr", tag("th", tag("button", "Layer"), scope="col"), titles))
-    rows = (
-        tag("tr", _name(table.layers[row]), (_cell(key, cells[row].get(key)) for key in table.filled), class_=start)
-        for _, block in groupby(cells, key=lambda row: table.layers[row].block)
-        for at, row in enumerate(block)
-        for start in ["first" * (not at)]
-    )
+    rows = []
+    for _, block in groupby(cells, key=lambda row: table.layers[row].block):
+        for at, row in enumerate(block):
+            figures = (_cell(key, cells[row].get(key)) for key in filled)
+            rows.append(tag("tr", _name(table.layers[row]), figures, class_=None if at else "first"))
     yield tag("div", tag("table", head, tag("tbody", rows)), class_="layers", tabindex=0)
 
 
@@ -64,10 +62,8 @@ def _sparkline(column: str, cell: Cell) -> str:
     if len(cell.steps) < 2:
         return ""
     steps = np.array(cell.steps, float) - cell.steps[0]
-    across, up = (
-        1 + steps / max(steps[-1], 1) * (_WIDTH - 2),
-        _HEIGHT - 1 - heights(column, cell.values) * (_HEIGHT - 2),
-    )
+    across = 1 + steps / max(steps[-1], 1) * (_WIDTH - 2)
+    up = _HEIGHT - 1 - heights(column, cell.values) * (_HEIGHT - 2)
     gaps = "".join(f"M{x:.0f} 1v4" for x in across[np.isnan(up)])
     paths = (
         tag("path", class_="line", d=line(across.round(1), up.round(1))),
