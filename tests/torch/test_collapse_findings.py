@@ -37,7 +37,8 @@ def test_one_head_that_grows_is_named_and_its_map_is_kept(logdir):
     found, message = findings(logdir, model, 135, meddle=grow)
     assert found == [("attention_collapse", "layers.wild.self_attn.attention_map")]
     assert "head 2 of layers.wild.self_attn between" in message
-    assert read_run(logdir).frame(128)[f"activations/{found[0][1]}"].sample[2].max(-1).mean() > 0.95
+    (finding,) = read_run(logdir).findings()
+    assert read_run(logdir).frame(finding.last_step)[finding.tensor].sample[2].max(-1).mean() > 0.95
 
 
 def test_heads_that_learn_to_be_sharp_are_healthy(logdir):

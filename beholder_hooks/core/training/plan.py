@@ -33,7 +33,7 @@ class Due:
     first: bool = False  # the first update of a take
     early: bool = False  # update 0, 1, 2, 4 ... 256, when most faults show
     milestone: bool = False  # update 384, 512, 768 ...: however short the steps, a later fault is looked for
-    keyframe: bool = False  # the budget allows one
+    keyframe: bool = False  # the budget allows one, or a rule asks for another look
     census: bool = False  # the budget allows one, or a rule or `health="every_step"` asks for it
     histograms: bool = False  # `histogram_every` falls on this step
     ratios: bool = False  # the step before had histograms, so its weights can be compared with these

@@ -67,7 +67,7 @@ class Schedule:
             first=update == 0,
             early=early,
             milestone=fixed and not early,
-            keyframe=keyframe,
+            keyframe=keyframe or self._wants_census,  # a second look is where most findings are made
             census=self._wants_census or self._every_step or (not early and census),
             histograms=self.has_histograms(step, previous),
             ratios=self._wants_ratios,
