@@ -123,6 +123,14 @@ def a_short_last_batch():
 
 
 @healthy
+def a_summed_loss_over_a_batch_that_grows():
+    def loss_of(step, x, y):
+        return F.cross_entropy(model(x), torch.randint_like(y, 10), reduction="sum")
+
+    return train(model := mlp(), loss_of, size=lambda step: 16 if step < 100 else 64, steps=150)
+
+
+@healthy
 def warm_restarts():
     return train(mlp(), rate=lambda step: 1e-2 * (1 + math.cos(math.pi * (step % 150) / 150)) / 2, steps=500)
 
@@ -162,6 +170,21 @@ def a_target_network_in_the_optimizer():
         return F.smooth_l1_loss(policy(x), F.one_hot(y, 10) + 0.99 * future[:, None])
 
     return train(model, loss_of, steps=550)
+
+
+@healthy
+def a_target_network_outside_the_model():
+    networks = {"policy": (policy := mlp())}
+
+    def loss_of(step, x, y):
+        if step % 150 == 0:
+            networks["target"] = copy.deepcopy(policy)
+            networks["target"].zero_grad()
+        with torch.no_grad():
+            future = networks["target"](x.roll(1, 0)).max(1).values
+        return F.mse_loss(policy(x), F.one_hot(y, 10) + 0.95 * future[:, None])
+
+    return train(policy, loss_of, steps=500)
 
 
 @healthy
@@ -331,6 +354,11 @@ def a_softmax_in_the_loop():
 def probabilities_as_a_policys_logits():
     model = nn.Sequential(mlp(), nn.Softmax(1))
     return train(model, lambda _, x, y: -torch.distributions.Categorical(logits=model(x)).log_prob(y).mean(), steps=20)
+
+
+@sick("double_activation", "Use `log_softmax`")
+def probabilities_into_nll():
+    return train(model := nn.Sequential(mlp(), nn.Softmax(1)), lambda _, x, y: F.nll_loss(model(x), y), steps=20)
 
 
 @healthy

@@ -24,7 +24,6 @@ class Spike:
     last_step: int  # at which it was still high
     latest: float  # the loss then
     recovered: int | None = None  # the step from which it was back
-    settled: bool = False  # it has recovered, or is not expected to
     norms: tuple[float, float] | None = None  # of the gradient: the usual one, and at the spike
     jumps: Mapping[str, float] = field(default_factory=dict)  # by gradient, largest first: times its usual norm
     rates: tuple[float, float] | None = None  # the highest before, and the one that it jumped to just then

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+NLL = "negative log-likelihood loss"  # which wants their logarithms
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Sign:
@@ -27,6 +29,7 @@ class Held(Sign):
     """The weights that belong to an optimizer which has stepped."""
 
     weights: frozenset[str]
+    optimizers: int = 1
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -86,3 +89,10 @@ class Input(Sign):
     variation: float | None = None  # of tiny inputs: the next such layer's standard deviation between examples
     # For a census without activations: the root mean square of `tensor`, the next such layer, and that of its output.
     outputs: tuple[float, str, float] | None = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Outsider(Sign):
+    """A weight matrix that takes part in the step, but is not the model's and gets no gradient. `tensor` numbers it."""
+
+    fingerprint: float

@@ -7,6 +7,7 @@ from math import hypot, isfinite, log
 from statistics import median
 
 from beholder_hooks.core.data.census import Census, layer_of
+from beholder_hooks.core.data.course import Course
 from beholder_hooks.core.data.sources import GRADIENTS, WEIGHTS, source_of
 from beholder_hooks.core.diagnosis import wording
 from beholder_hooks.core.diagnosis.rule import Evidence, Verdict
@@ -21,13 +22,15 @@ class Explosion(Evidence):
     usual_norm: float
     norm: float
     losses: tuple[float, float] | None  # the first and the latest, if it grew too
+    rate: float | None = None
 
     def message(self) -> str:
         loss = ", and the loss from {:.3g} to {:.3g}".format(*self.losses) if self.losses else ""
+        rate = f" from {self.rate:.3g}" if self.rate else ""
         return (
             f"Gradients exploded {wording.steps(self.first_step, self.last_step)}: their norm went from about "
             f"{self.usual_norm:.3g} to {self.norm:.3g}, most of all in {wording.tensor(self.tensor)}{loss}. "
-            "Lower the learning rate, check its schedule, or clip the gradients."
+            f"Lower the learning rate{rate}, check its schedule, or clip the gradients."
         )
 
 
@@ -68,6 +71,7 @@ class Exploding:
             usual_norm=usual,
             norm=norm,
             losses=(self._first_loss, loss) if loss_grew else None,
+            rate=next((course.rate for course in census.signs_of(Course)), None),
         )
         return Verdict((explosion,), present=True)
 

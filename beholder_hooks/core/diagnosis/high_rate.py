@@ -10,7 +10,7 @@ from statistics import median, median_low
 
 from beholder_hooks.core.data.census import Census
 from beholder_hooks.core.data.course import Course, Level
-from beholder_hooks.core.data.signs import Update
+from beholder_hooks.core.data.signs import Held, Update
 from beholder_hooks.core.data.sources import WEIGHTS
 from beholder_hooks.core.diagnosis import wording
 from beholder_hooks.core.diagnosis.rule import Evidence, Verdict
@@ -67,6 +67,7 @@ class RateTooHigh:
     def __init__(self) -> None:
         self._scales: dict[str, float] = {}
         self._initial: dict[str, float] = {}  # about what an initialiser would give each matrix
+        self._has_rivals = False  # several optimizers, as in a GAN, whose loss climbs by nature
         self._sizes: deque[_Size] = deque(maxlen=64)
 
     def observe(self, census: Census, standing: tuple[HighRate, ...]) -> Verdict:
@@ -100,6 +101,7 @@ class RateTooHigh:
         return Verdict((found,), present=True)
 
     def _note(self, census: Census) -> None:
+        self._has_rivals |= any(sign.optimizers > 1 for sign in census.signs_of(Held))
         for measure in census.of(WEIGHTS):
             if measure.name not in self._scales and len(measure.shape) > 1 and not measure.health.non_finite:
                 self._scales[measure.name] = max(measure.health.rms, SMALLEST_SCALE)
@@ -122,8 +124,10 @@ class RateTooHigh:
         since = course.first_step + 8 if best is None else best.step
         later = [each for each in alike if each.step > since][-5:]
         was_raised = bool(best and best.rate and course.rate and course.rate > 3 * best.rate)
-        is_worse_than_ever = now.loss > course.start + max(abs(course.start) / 2, course.spread)
-        bound = LARGE_WITH_A_CLUE if was_raised or is_worse_than_ever else LARGE
+        was_ruined = min((course.early or now).loss, now.loss) > course.start + max(
+            abs(course.start) / 2, course.spread
+        )
+        bound = LARGE_WITH_A_CLUE if (was_raised or was_ruined) and not self._has_rivals else LARGE
         if later and median(each.size for each in later) >= bound:
             return sorted(later, key=lambda each: each.size)[len(later) // 2]
         largest = max(alike if best is None else later, key=lambda each: each.size, default=None)

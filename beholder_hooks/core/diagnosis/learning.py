@@ -68,7 +68,7 @@ class _Record:
     gradient: float | None = None  # its largest share of the largest norm; None if it never had one
     dense: bool = False  # most of its values have had a gradient, so a sample of them would show a change
     looks: int = 0  # censuses that had gradients
-    runs: int = 0  # and in how many of those its layer ran
+    runs: bool | None = None  # its layer did in all of those that had activations; None if none had
     progress: float = 0.0  # of the typical matrix among the others, as a share of its norm
 
 
@@ -116,7 +116,8 @@ class NotLearning:
             self._records[measure.name] = record
             record.exact = record.exact or (pill and (pill, census.update)) or None
             if norms and record.update < census.update:  # or else it may be of the step that moved it last
-                record.looks, record.runs = record.looks + 1, record.runs + (measure.layer in ran)
+                record.looks += 1
+                record.runs = (measure.layer in ran and record.runs is not False) if ran else record.runs
                 if measure.name in norms:
                     record.gradient = max(record.gradient or 0.0, norms[measure.name] / largest)
                     gradient = census.measures[in_source(GRADIENTS, measure.name)].health
@@ -157,7 +158,7 @@ class NotLearning:
                 yield UNKNOWN, first
         elif gradient > (SUBSTANTIAL if had_moved else NEGLIGIBLE):
             yield IGNORED, first
-        elif not had_moved or (not gradient and records[0].runs == records[0].looks):
+        elif not had_moved or (not gradient and records[0].runs):
             yield FAINT, first
 
     def _is_long(self, record: _Record, census: Census) -> bool:
@@ -170,7 +171,7 @@ class NotLearning:
     def _should_be_reached(self, measure: Measure, census: Census) -> bool:
         """Not so a head whose phase is over, a network that no optimizer is meant to train, or a learner's copy."""
         record = self._records[measure.name]
-        if record.had_moved and (measure.name not in self._reached or record.runs < record.looks):
+        if record.had_moved and (measure.name not in self._reached or not record.runs):
             return False
         return self._is_held(measure) and not self._is_copy(measure.name, census)
 

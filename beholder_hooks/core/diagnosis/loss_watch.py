@@ -57,6 +57,12 @@ class LossWatch:
             self._end_block(step)
         return news
 
+    def end_spike(self, for_good: bool) -> None:
+        """Stops following the spike. `for_good`, the loss has a new level."""
+        self.spike = None
+        if for_good:
+            self._calm_blocks, self._noise, self._limit = 0, 0.0, inf
+
     def course(self, ended: bool = False) -> Course | None:
         if not (first := self._first or self._block):
             return None
@@ -120,7 +126,7 @@ class LossWatch:
         return self._usual + max(0.4 * abs(self._usual), 0.15 * abs(self._first[0])) if is_steady else inf
 
     def _back_to_start(self) -> float:
-        """It counts if it is over at once, or the rate has jumped. A new target or term fades slowly."""
+        """It counts if the rate or the gradient has jumped too, or if it is over at once."""
         start = median(self._first[:5])
         return max(start - 0.2 * abs(start), self._usual + abs(self._usual))
 
@@ -128,9 +134,10 @@ class LossWatch:
         if spike.peak >= self._blatant():
             return True
         is_back = spike.recovered is not None
-        if spike.peak >= self._back_to_start() and (spike.rates is not None or (is_back and self._high <= 2)):
+        jump = spike.norms[1] / spike.norms[0] if spike.norms and spike.norms[0] else None
+        if spike.peak >= self._back_to_start() and (spike.rates or (jump or 0) > 3 or (is_back and self._high <= 2)):
             return True
-        return is_back and spike.peak >= self._moderate() and (not spike.norms or spike.norms[1] > 2 * spike.norms[0])
+        return is_back and spike.peak >= self._moderate() and (jump is None or jump > 2)
 
     def _follow(self, step: int, loss: float) -> bool:
         if (spike := self.spike) is None:
@@ -150,10 +157,9 @@ class LossWatch:
 
     def _settle(self, spike: Spike) -> bool:
         is_back = self._calm >= _CALM_STEPS
-        spike, self.spike = replace(spike, recovered=self._calm_since if is_back else None, settled=True), None
+        spike = replace(spike, recovered=self._calm_since if is_back else None)
         if is_real := self._is_real(spike):
             self._spikes[_MOST_SPIKES - 1 :] = [spike]
             self._spike_count += 1
-        if not is_back:  # this is the new level
-            self._calm_blocks, self._noise, self._limit = 0, 0.0, inf
+        self.end_spike(for_good=not is_back)
         return is_real

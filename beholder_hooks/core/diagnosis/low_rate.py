@@ -94,7 +94,7 @@ class RateTooLow:
             is_tail = course.first_step > 1 and rate > 0  # a resumed run may be at the end of a long schedule
             is_most_of_the_run = gone[1] >= max(_FEWEST_LOSSES, 0.6 * course.losses)
             return DECAYED * (is_most_of_the_run and not has_converged and not is_tail)
-        if self._largest >= TINY or abs(early.loss - now.loss) > 0.03 * abs(early.loss) + course.spread / 2:
+        if self._largest >= TINY or abs(early.loss - now.loss) > 0.03 * abs(early.loss) + course.spread:
             return ""
         if rate is not None and rate < NO_RATE and (course.first_step <= 1 or not rate):
             return CONSTANT

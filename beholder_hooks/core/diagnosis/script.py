@@ -5,7 +5,7 @@ from math import e, log
 
 from beholder_hooks.core.data.census import Census
 from beholder_hooks.core.data.finding import DOUBLE_ACTIVATION, EVAL_MODE, NOT_CLEARED, UNREGISTERED
-from beholder_hooks.core.data.signs import EvalMode, Leftovers, Probabilities, Stray
+from beholder_hooks.core.data.signs import NLL, EvalMode, Leftovers, Probabilities, Stray
 from beholder_hooks.core.data.sources import LOSS, WEIGHTS
 from beholder_hooks.core.diagnosis import wording
 from beholder_hooks.core.diagnosis.rule import Evidence, Verdict
@@ -87,6 +87,13 @@ class Doubled(Evidence):
         source = (
             f"The output of a {function}" if self.tensor == LOSS else f"The {function} of {wording.layer(self.tensor)}"
         )
+        steps = wording.steps(self.first_step, self.last_step)
+        if self.sign.loss == NLL:
+            return (
+                f"Probabilities go into a loss that wants their logarithms. {source} goes straight into a {NLL} "
+                f"{steps}, so the loss is negative, and a badly wrong example has next to no gradient. "
+                "Use `log_softmax`."
+            )
         limit = "Values from 0 to 1 are weak logits"
         if classes:
             limit = f"With {classes:,} classes the loss then cannot fall below {log(1 + (classes - 1) / e):.3g}"
@@ -94,8 +101,7 @@ class Doubled(Evidence):
             limit = "Every prediction then lies between 50% and 73%"
         return (
             f"Probabilities go into a loss that wants logits. {source} goes straight into a {self.sign.loss} "
-            f"{wording.steps(self.first_step, self.last_step)}. {limit}, and gradients fade. Remove that {function} "
-            "for training."
+            f"{steps}. {limit}, and gradients fade. Remove that {function} for training."
         )
 
 

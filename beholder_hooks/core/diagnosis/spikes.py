@@ -5,6 +5,7 @@ from typing import Any
 
 from beholder_hooks.core.data.census import Census
 from beholder_hooks.core.data.course import Course, Spike
+from beholder_hooks.core.data.signs import Outsider
 from beholder_hooks.core.data.sources import GRADIENTS, LOSS, WEIGHTS, in_source
 from beholder_hooks.core.diagnosis import wording
 from beholder_hooks.core.diagnosis.loss_watch import BLOCK
@@ -103,6 +104,7 @@ class LossSpikes:
         self._reached |= {in_source(WEIGHTS, m.name) for m in census.of(GRADIENTS)}
         apart = (m for m in census.of(WEIGHTS) if m.name not in self._reached and (self._reached or not m.trainable))
         before, self._samples = self._samples, {m.name: hash(m.sample.tobytes()) for m in apart if len(m.shape) > 1}
+        self._samples |= {sign.tensor: hash(sign.fingerprint) for sign in census.signs_of(Outsider)}
         changed = {name for name, sample in self._samples.items() if before.get(name, sample) != sample}
         if changed & self._were_still:
             self._synced = [*self._synced[-15:], (self._last_step, census.step)]

@@ -24,12 +24,15 @@ class SpikeBatches:
             self._usual_size = max(batch.size, self._usual_size // 2)
 
     def take(self, watch: LossWatch, age: int) -> None:
-        """The watch's spike began `age` updates ago. A short last batch is noisy by nature, and calls it off."""
+        """The watch's spike began `age` updates ago.
+
+        A batch of another size calls it off: a short one is noisy by nature, and a loss may be a sum over the batch.
+        """
         batch = self._investigator and self._investigator.batch(age, self._bytes)
         if not batch or watch.spike is None:
             return
-        if 4 * batch.size <= self._usual_size:
-            watch.spike = None
+        if 4 * batch.size <= self._usual_size or 0 < 2 * self._usual_size <= batch.size:
+            watch.end_spike(for_good=batch.size > self._usual_size)
             return
         watch.spike = replace(watch.spike, examples=batch.rows, culprits=batch.culprits)
         self._batches = dict([*self._batches.items(), (watch.spike.step, batch.arrays)][-_KEPT:])

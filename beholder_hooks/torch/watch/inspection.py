@@ -11,16 +11,19 @@ from beholder_hooks.torch.global_hook import Observer
 from beholder_hooks.torch.watch import loss_inputs
 from beholder_hooks.torch.watch.inputs import FirstInput
 from beholder_hooks.torch.watch.modes import Modes
+from beholder_hooks.torch.watch.outsiders import Outsiders
 from beholder_hooks.torch.watch.strays import Strays
 
 _MOST_LOSSES = 3
 
 
 class Inspection:
-    def __init__(self, modules: Mapping[int, tuple[str, Any]], parameters: Mapping[str, Any], hooks: bool) -> None:
+    def __init__(
+        self, modules: Mapping[int, tuple[str, Any]], parameters: Mapping[str, Any], outsiders: Outsiders, hooks: bool
+    ) -> None:
         """`modules` are the model's, each with its name, by their ids."""
         self.losses_left = _MOST_LOSSES
-        self._modules, self._parameters = modules, parameters
+        self._modules, self._parameters, self._outsiders = modules, parameters, outsiders
         self._modes, self._input = Modes(), FirstInput()
         self._strays = Strays(modules, set(map(id, parameters.values())))
         self._squashed: dict[int, str] = {}
@@ -54,10 +57,14 @@ class Inspection:
         yield Watched(kinds=frozenset(self._kinds))
 
     def _see(self, module: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        if output is None or not torch.is_grad_enabled() or torch._C._current_graph_task_id() != -1:
+        if output is None or torch._C._current_graph_task_id() != -1:
             return
         try:
             if (found := self._modules.get(id(module))) is None:
+                self._outsiders.see(module)
+            if not torch.is_grad_enabled():
+                return
+            if found is None:
                 self._strays.see(module)
                 return
             self._kinds.update((EVAL_MODE, UNSCALED_INPUT))

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from beholder_hooks.core.data.signs import Probabilities
+from beholder_hooks.core.data.signs import NLL, Probabilities
 from beholder_hooks.core.data.sources import ACTIVATIONS, LOSS
 
 SQUASHING = {"SoftmaxBackward0": "softmax", "SigmoidBackward0": "sigmoid"}
@@ -47,6 +47,8 @@ def _wanting_logits(node: Any) -> tuple[Any, str]:
     name = node.name()
     if name in _WANTS_LOGITS:
         return node, _WANTS_LOGITS[name]
+    if name in ("NllLossBackward0", "NllLoss2DBackward0"):
+        return node, NLL
     source = _source(node) if name in _WANTS_PROBABILITIES else None
     if source is not None and source.name() in SQUASHING:
         return source, f"{SQUASHING[source.name()]} and {_WANTS_PROBABILITIES[name]}"

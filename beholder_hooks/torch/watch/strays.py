@@ -11,6 +11,7 @@ from torch import nn
 
 from beholder_hooks.core.data.signs import Stray
 from beholder_hooks.core.data.sources import ACTIVATIONS
+from beholder_hooks.torch.watch.outsiders import fingerprint_of
 
 _MOST_STRAYS, _MOST_ITEMS = 32, 64
 _OF_EVERY_MODULE = frozenset(vars(nn.Module()))
@@ -63,7 +64,7 @@ class Strays:
                     kind=type(thing).__name__,
                     values=sum(each.numel() for each in weights),
                     identity=_identity(weights[0]),
-                    fingerprint=weights[0].detach().reshape(-1)[:4096].double().sum().item(),
+                    fingerprint=fingerprint_of(weights[0]),
                 )
 
     def _own(self, thing: Any, recurse: bool) -> list[Any]:

@@ -18,6 +18,7 @@ from beholder_hooks.torch.tree import is_compiled, joined, places
 from beholder_hooks.torch.watch.inspection import Inspection
 from beholder_hooks.torch.watch.norms import Applied, GradientNorms, Measured, Told
 from beholder_hooks.torch.watch.optimizers import Known, Optimizers, highest, rate_of
+from beholder_hooks.torch.watch.outsiders import Outsiders
 
 
 class TorchVitals(Vitals):
@@ -29,6 +30,7 @@ class TorchVitals(Vitals):
         self._parameters: dict[str, Any] = {}
         self._gradient_norms = GradientNorms({})
         self._inspection: Inspection | None = None
+        self._outsiders = Outsiders()
         self._checks, self._step = False, 0  # a forecast
         # Since the last update:
         self._stepped: list[Known] = []
@@ -102,17 +104,17 @@ class TorchVitals(Vitals):
         self._end_inspection()
         self._list()
         hooks = not any(is_compiled(root) or isinstance(root, torch.jit.ScriptModule) for root in self._roots.values())
-        self._inspection = Inspection(self._modules, self._parameters, hooks)
+        self._inspection = Inspection(self._modules, self._parameters, self._outsiders, hooks)
 
     def signs(self) -> list[Sign]:
         inspection, ours = self._end_inspection(), self._optimizers.ours
-        signs: list[Sign] = [sign for each in ours for sign in each.clearing.signs()]
+        signs: list[Sign] = [*self._outsiders.signs(), *(sign for each in ours for sign in each.clearing.signs())]
         trained = {name for name, each in self._parameters.items() if each.requires_grad}
         if self._optimizers.has_stepped and ours:
             held = {name for each in ours for name in each.held}
             trained &= held
             signs += (
-                Held(weights=frozenset(f"{WEIGHTS}/{name}" for name in held)),
+                Held(weights=frozenset(f"{WEIGHTS}/{name}" for name in held), optimizers=len(ours)),
                 Watched(kinds=frozenset({NOT_CLEARED})),
             )
         return signs + list(inspection.signs(trained) if inspection else ())
