@@ -48,8 +48,19 @@ def run(arguments: argparse.Namespace) -> int:
         for name, finding in found:
             _print_finding(name, finding)
         _print_runs(runs, arguments, below=bool(found))
-    # A run that could not be read in full must not pass as healthy.
-    return 1 if found else 2 if any(run.past.damaged for run in runs.values()) else 0
+    # Neither a run that could not be read in full, nor an unchecked one with a NaN loss, may pass as healthy.
+    return (
+        1
+        if found or any(map(_is_plainly_ill, runs.values()))
+        else 2
+        if any(run.past.damaged for run in runs.values())
+        else 0
+    )
+
+
+def _is_plainly_ill(run: Timeline) -> bool:
+    coverage = read_report(run, "", layers=False, pictures=False).coverage
+    return not coverage.checked and coverage.bad_loss is not None
 
 
 def _write_page(runs: Mapping[str, Timeline], arguments: argparse.Namespace) -> None:

@@ -133,7 +133,7 @@ class ForwardPass:
     def _take(self, name: str, module: Any, inputs: Any, output: Any, named: bool) -> None:
         if not named and self._last and module._modules and self._last[1]() is output:
             return  # a container that passes on its last layer's output
-        role = next((role for kinds, role in _ROLES if isinstance(module, kinds)), "")
+        role = _role(module)
         if role == "weighted" and inputs:
             self._notice_squashing(inputs[0])
         for at, (suffix, tensor) in enumerate(parts(output, _is_dense)):
@@ -160,6 +160,12 @@ class ForwardPass:
         if self._last and self._last[2] == shape:  # most layers without weights leave the axes as they were
             return self._last[3]
         return layout.channels_last if len(shape) == 3 else layout.channels_first
+
+
+def _role(module: Any) -> str:
+    if re.fullmatch(r"\w*(GELU|SiLU)(Activation|Tanh)", type(module).__name__):  # Hugging Face has its own
+        return "rectifier"
+    return next((role for kinds, role in _ROLES if isinstance(module, kinds)), "")
 
 
 def _is_dense(output: Any) -> bool:

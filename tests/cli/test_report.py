@@ -59,7 +59,7 @@ def test_an_earlier_step_shows_the_layers_before_a_nan(runs, capsys):
 
 
 def test_a_run_with_its_checks_off_gets_no_all_clear(runs, capsys):
-    assert main(["report", str(runs[0] / "off")]) == 0
+    assert main(["report", str(runs[0] / "off")]) == 1
     output = capsys.readouterr().out
     assert "Nothing was checked" in output and "No findings" not in output + read_run(runs[0] / "off")._repr_html_()
 

@@ -13,9 +13,7 @@ from beholder_hooks.core.files.folder import STORE, Folder
 from beholder_hooks.core.files.formats import StoreError
 from beholder_hooks.core.files.logdir import open_logdir
 from beholder_hooks.core.render.frame import Frame
-from beholder_hooks.core.render.report import page
 from beholder_hooks.core.store.paths import UNPUBLISHED, VERSION, take_names
-from beholder_hooks.core.store.report import read_report
 from beholder_hooks.core.store.take import Take
 from beholder_hooks.core.store.timeline import Timeline, predecessor_beside
 
@@ -80,6 +78,10 @@ class Run:
         return self._take.holder(evidence_step(finding)).batch(finding)
 
     def _repr_html_(self) -> str:
+        # Imported here, so that a trainer need not load them.
+        from beholder_hooks.core.render.report import page
+        from beholder_hooks.core.store.report import read_report
+
         name = str(self._take.folder).rpartition(f"/{STORE}/")[0]
         return str(page.fragment([read_report(self._take, name)], _NOTEBOOK_LAYERS))
 
