@@ -15,7 +15,8 @@ from tests.support.watching import ROOT
 SIGNATURES = {
     "Beholder": "(logdir, model=None, *, optimizer=None, scaler=None, include=None, health='auto', "
     "histogram_every=None, on_finding=None, overhead=0.02, history_mb=256, ignore=(), keep_inputs=True, strict=False)",
-    "Beholder.update": "(self, session=None, arrays=None, frame=None, *, step=None, loss=None)",
+    "Beholder.update": "(self, session=None, arrays=None, frame=None, *, step=None, loss=None, weights=None, "
+    "gradients=None, activations=None, learning_rate=None)",
     "read_run": "(logdir, *, joined=False)",
     "read_tensorboard_scalars": "(logdir, *, tags=None, runs=None, smoothing=0.6, max_points=1000)",
     "read_tensorboard_histograms": "(logdir, *, tags=None, runs=None, max_points=1000)",

@@ -7,8 +7,10 @@ from typing import Any
 
 from beholder_hooks.core.data.finding import Finding
 from beholder_hooks.core.data.options import Options
+from beholder_hooks.core.data.sources import ACTIVATIONS, GRADIENTS, WEIGHTS
 from beholder_hooks.core.files.logdir import open_logdir
 from beholder_hooks.core.measure.adapters import adapter_for
+from beholder_hooks.core.measure.handed import NO_TREES
 from beholder_hooks.core.training.engine import Engine
 
 
@@ -22,7 +24,7 @@ class Beholder:
 
     Args:
         logdir: The directory that TensorBoard reads.
-        model: A torch module, a Keras model, a `tf.Module`, or a mapping of names to them.
+        model: A torch module, a Keras model, a `tf.Module`, a Flax NNX module, or a mapping of names to them.
         optimizer: In a torch loop, the model's optimizer, or a list of them. It spares us a process-wide hook.
         scaler: In a torch loop, the `GradScaler`. Without it we look for one.
         include: A glob, or several, over names such as `weights/conv1.weight`.
@@ -76,7 +78,17 @@ class Beholder:
         return self._engine.should_stop
 
     def update(
-        self, session: Any = None, arrays: Any = None, frame: Any = None, *, step: Any = None, loss: Any = None
+        self,
+        session: Any = None,
+        arrays: Any = None,
+        frame: Any = None,
+        *,
+        step: Any = None,
+        loss: Any = None,
+        weights: Any = None,
+        gradients: Any = None,
+        activations: Any = None,
+        learning_rate: Any = None,
     ) -> None:
         """Call this once for each training step. It never raises, unless `strict`.
 
@@ -84,13 +96,21 @@ class Beholder:
 
         Args:
             session: A TF1 session, whose trainable variables are shown.
-            arrays: A sequence of arrays, a mapping of names to them, or a function that returns either.
+            arrays: Arrays in any nesting of mappings, sequences and pytrees, or a function that returns them.
             frame: An image, `[height, width]` or `[height, width, channels]`, or a function that returns one.
                 Functions are called only when their result is about to be shown or stored.
             step: The step on your loss curve. By default, a count from 0.
             loss: This step's loss, or a mapping of names to losses. Those add up, unless one is called `loss`.
+            weights: As `arrays`, for weights that are not the model's, such as Linen's parameters or an Equinox model.
+            gradients: As `arrays`, before clipping. A list pairs with the model's trainable variables.
+            activations: As `arrays`, for the outputs of layers, with the batch as their first axis.
+            learning_rate: This step's, as a number or a scalar array.
         """
-        self._engine.step(step, (session, arrays, frame), loss)
+        trees = NO_TREES
+        if weights is not None or gradients is not None or activations is not None:
+            given = {WEIGHTS: weights, GRADIENTS: gradients, ACTIVATIONS: activations}
+            trees = {source: tree for source, tree in given.items() if tree is not None}
+        self._engine.step(step, (session, arrays, frame), loss, learning_rate, trees=trees)
         if self._looks_ahead:
             self._engine.begin()
 

@@ -48,6 +48,9 @@ class TensorFlowBackend(RoutingBackend):
         # On the CPU, a view: an eager slice costs a hundred times more than NumPy's.
         return np.asarray(tensor._numpy()) if _is_cpu(tensor.device) else tensor
 
+    def norm(self, array: Any, sampled: bool) -> tuple[float | Pending, bool]:
+        return self._of(array).norm(array, sampled)
+
 
 class _Accelerator(DeviceBackend):
     """Each operation names its device, or TensorFlow would first copy the whole tensor to the default one."""
@@ -82,6 +85,11 @@ class _Accelerator(DeviceBackend):
         with tf.device(array.device):
             values = as_real(_LIKE_NUMPY, array)
             return read_later(tf.reduce_mean(values) if values.shape.rank else values)
+
+    def norm(self, array: Any, sampled: bool) -> tuple[float | Pending, bool]:
+        with tf.device(array.device), self._minding_memory():
+            values = as_real(_LIKE_NUMPY, array)
+            return read_later(tf.sqrt(2 * tf.nn.l2_loss(values))), False
 
     def _is_out_of_memory(self, error: Exception) -> bool:
         return isinstance(error, tf.errors.ResourceExhaustedError)

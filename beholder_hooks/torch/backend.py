@@ -117,6 +117,13 @@ class TorchBackend(Backend):
     def mean(self, array: Any) -> float | Pending:
         return _figure(array if array.ndim == 0 else _widened(array).mean())
 
+    def norm(self, array: Any, sampled: bool) -> tuple[float | Pending, bool]:
+        if array.layout != torch.strided:
+            array = array.coalesce()._values() if array.is_sparse else array.values()
+        if array.is_cpu and array.dtype in _WIDE and type(array) is torch.Tensor and not array.is_neg():
+            return NUMPY.norm(np.from_dlpack(array), sampled)
+        return _figure(torch.linalg.vector_norm(array, dtype=None if array.itemsize > 2 else torch.float32)), False
+
     def shortcut(self, array: Any, signed: bool) -> Callable[[Any], float] | None:
         plain = type(array) in (torch.Tensor, torch.nn.Parameter) and array.layout == torch.strided
         if not (plain and array.is_cpu and array.is_floating_point() and array.numel() <= FEW_VALUES):

@@ -20,7 +20,7 @@ import tensorflow as tf
 
 from beholder_hooks import Beholder
 from beholder_hooks.core.measure import backends
-from beholder_hooks.tf import backend, jax_backend
+from beholder_hooks.tf import backend
 from tests.tf.jax_accelerator import OnJaxAccelerator
 
 DIRECTORY, seen = Path(sys.argv[1]), {}
@@ -64,7 +64,8 @@ for dtype in ("float32", "float64"):
 embedding = tf.Variable(tf.ones([12_000, 1000]))
 tf.gather(embedding, [0])
 seen["embedding"] = peak_in_tensorflow(lambda: backends.resolve(embedding))
-seen["jax"] = peak_in_jax(census(jax_backend.BACKEND, jnp.ones([2, 5_000_000]).block_until_ready()))
+large = OnJaxAccelerator(jnp.ones([2, 5_000_000]).block_until_ready())
+seen["jax"] = peak_in_jax(lambda: census(*backends.resolve(large))())
 print(json.dumps(seen), flush=True)
 
 with tf.device("/device:XLA_CPU:0"):

@@ -3,18 +3,16 @@
 from dataclasses import dataclass
 from typing import Any
 
-from beholder_hooks.tf import jax_backend
+from beholder_hooks.core.measure.backends import Backend
+from beholder_hooks.jax.local import Local
 
 
-class _Backend(jax_backend.JaxBackend):
+class _Backend(Backend):
     def prepare(self, array):
-        return array.array
-
-    def shard_note(self, array):
-        return ""
+        return Local(array.array, is_viewed=False)
 
 
 @dataclass
 class OnJaxAccelerator:
     array: Any
-    _backend = _Backend(jax_backend.BACKEND.default)
+    _backend = _Backend()

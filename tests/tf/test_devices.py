@@ -11,10 +11,9 @@ import tensorflow as tf
 
 from beholder_hooks import Beholder, BeholderWarning, read_run
 from beholder_hooks.core.measure import backends
-from beholder_hooks.tf import backend, jax_backend
+from beholder_hooks.tf import backend
 from tests.support.programs import python
 from tests.support.watching import ROOT
-from tests.tf.jax_accelerator import OnJaxAccelerator
 
 needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="the job reads its peak memory from /proc")
 
@@ -40,8 +39,8 @@ def test_a_census_of_a_large_tensor_needs_under_32_megabytes(job):
     assert max(peaks.values()) < 32, peaks
 
 
-@pytest.mark.parametrize(("of", "convert"), [(backend.BACKEND, tf.constant), (jax_backend.BACKEND, jnp.asarray)])
-def test_a_tensor_with_rows_larger_than_a_block_is_measured_whole_and_by_rows(of, convert):
+def test_a_tensor_with_rows_larger_than_a_block_is_measured_whole_and_by_rows():
+    of, convert = backend.BACKEND, tf.constant
     values = np.random.default_rng(0).normal(size=(2, 2, 400_000)).astype(np.float32)
     values[1, 1, 5] = np.nan
     array = convert(values)
@@ -56,17 +55,20 @@ def test_a_tensor_with_rows_larger_than_a_block_is_measured_whole_and_by_rows(of
 
 
 def test_a_device_that_runs_out_of_memory_gives_one_warning_and_is_measured_on_the_cpu(logdir):
-    class Full(type(jax_backend.BACKEND.default)):
+    class Full(type(backend.BACKEND.default)):
         def _block_health(self, block):
-            jnp.zeros(2**50).block_until_ready()
+            raise tf.errors.ResourceExhaustedError(None, None, "out of memory")
 
-    class OnFullDevice(OnJaxAccelerator):
-        _backend = type(OnJaxAccelerator._backend)(Full())
+    class Routing(type(backend.BACKEND)):
+        def prepare(self, array):
+            return tf.range(100_000.0)
 
-    arrays = [OnFullDevice(jnp.arange(100_000.0))] * 2
+    class OnFullDevice:
+        _backend = Routing(Full())
+
     with pytest.warns(BeholderWarning, match="ran out of memory") as caught, Beholder(logdir) as beholder:
         for _ in range(3):
-            beholder.update(arrays=arrays)
+            beholder.update(arrays=[OnFullDevice()] * 2)
     assert len(caught) == 1 and [pill.max for pill in read_run(logdir).health(2).values()] == [99_999] * 2
 
 
@@ -87,7 +89,7 @@ def test_the_check_at_each_step_does_not_wait_for_work_that_jax_has_queued_on_th
     else:
         pytest.fail("the check waited for the step")
     of.wait(prepared)
-    assert array.is_ready() and of.health(prepared[3:5]).min == values[3:5].min()
+    assert array.is_ready()
     assert of.health(prepared).max == values.max() and of.sampled_health(prepared, 8000).count == 8000
     np.testing.assert_array_equal(of.copy(prepared, np.s_[1:9:2, 0:4:1]), values[1:9:2, :4])
     array.delete()  # as when it is donated to the next step

@@ -48,6 +48,7 @@ class Trip:
     source: str  # or LOSS
     after: int | None
     step: int
+    tensors: tuple[str, ...] = ()  # the gradients that were not finite then, in the order of the layers, if known
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,7 @@ class Census:
     gradients_checked: bool = False  # the gradient canary was finite at this step
     missed_backward: bool = False  # the gradients were not read as the backward pass left them, if at all
     signs: tuple[Sign, ...] = ()
+    ordered: bool = True  # the measures are in the order of the layers; or else that order was guessed from their names
 
     def signs_of(self, kind: type[_S]) -> list[_S]:
         return [sign for sign in self.signs if isinstance(sign, kind)]

@@ -10,6 +10,7 @@ from beholder_hooks.core.diagnosis.rule import Evidence, Rule, Verdict
 from beholder_hooks.core.diagnosis.rules import COINCIDES, EXPLAINS, RULES, Explains
 
 _ESTIMATED = " Large tensors were only sampled, so this is an estimate."
+_ORDER_GUESSED = " The order of the layers was guessed from their names."
 
 
 class Doctor:
@@ -116,5 +117,5 @@ class Doctor:
 
 
 def _worded(kind: str, evidence: Evidence) -> Finding:
-    message = evidence.message() + _ESTIMATED * evidence.estimated
+    message = evidence.message() + _ESTIMATED * evidence.estimated + _ORDER_GUESSED * evidence.order_guessed
     return Finding(kind, evidence.tensor, evidence.first_step, evidence.last_step, message, **evidence.details())

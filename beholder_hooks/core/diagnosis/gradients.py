@@ -1,12 +1,13 @@
 """Gradients that explode, and gradients that vanish on their way to the early layers."""
 
-from collections import deque
+import re
+from collections import defaultdict, deque
 from dataclasses import dataclass
 from itertools import pairwise
 from math import hypot, isfinite, log
 from statistics import median
 
-from beholder_hooks.core.data.census import Census, layer_of
+from beholder_hooks.core.data.census import Census, Measure, layer_of
 from beholder_hooks.core.data.course import Course
 from beholder_hooks.core.data.sources import GRADIENTS, WEIGHTS, source_of
 from beholder_hooks.core.diagnosis import wording
@@ -104,22 +105,35 @@ class Vanishing:
             )
         norms = [measure.health.norm for measure in matrices]
         top = norms.index(max(norms))
-        if not _fades(norms[: top + 1]):
+        ways = [matrices[: top + 1], *(() if census.ordered else _likely_ways(matrices, matrices[top]))]
+        if (way := next((way for way in ways if _fades([each.health.norm for each in way])), None)) is None:
             self._since = None
             return Verdict()
         step, update = self._since = self._since or (census.step, census.update)
         if census.update - update < VANISHED_UPDATES:
             return Verdict()
         fading = Fading(
-            tensor=matrices[0].name,
+            tensor=way[0].name,
             first_step=step,
             last_step=census.step,
             estimated=any(measure.health.estimated for measure in matrices),
-            norm=norms[0],
+            order_guessed=not census.ordered,
+            norm=way[0].health.norm,
             top_layer=matrices[top].layer,
             top_norm=norms[top],
         )
         return Verdict((fading,), present=True)
+
+
+def _likely_ways(matrices: list[Measure], top: Measure) -> list[list[Measure]]:
+    """Of layers whose order is unknown: each numbered series, and all of them by size if that falls very evenly."""
+    series = defaultdict(list)
+    for measure in matrices:
+        series[re.sub(r"\d+", "#", measure.name)].append(measure)
+    ways = [[*(each for each in members if each is not top), top] for members in series.values()]
+    by_size = sorted(matrices, key=lambda measure: measure.health.norm)
+    steps = [log(b.health.norm) - log(a.health.norm) for a, b in pairwise(by_size)]
+    return ways + [by_size] * (len(steps) >= 5 and max(steps) < sum(steps) / 3)
 
 
 def _fades(norms: list[float]) -> bool:

@@ -22,7 +22,8 @@ _SAMPLE = 64
 ABSENT, FAINT, IGNORED, ROUNDED, UNKNOWN = "absent", "faint", "ignored", "rounded", "unknown"  # the layer's gradient
 _ADVICE = {
     ABSENT: "It gets no gradient. Look for a detach(), a no_grad() or a branch that never runs; or freeze it.",
-    FAINT: "Its gradient is zero or nearly so. Look at what blocks the way from it to the loss.",
+    FAINT: "Its gradient is zero or nearly so. Look at what blocks the way from it to the loss, such as a "
+    "stop_gradient.",
     IGNORED: "It has a gradient, so the optimizer may not hold it, or its learning rate is 0 or lost in rounding.",
     ROUNDED: "It has a gradient, but in {dtype} a change of under {share} of a value is lost to rounding. Keep the "
     "weights in float32, and use autocast.",
@@ -39,6 +40,7 @@ class Standstill(Evidence):
     other_layers: int
     anything_moved: bool
     had_moved: bool = False
+    decayed: bool = False
     dtype: str = ""
     is_held: bool = True  # as far as is known
 
@@ -50,7 +52,8 @@ class Standstill(Evidence):
         advice = _ADVICE[self.case].format(dtype=self.dtype, share=_ROUNDING.get(self.dtype))
         return (
             f"{wording.tensor(self.tensor)}{wording.others(self.other_layers, 'layer')} is trainable"
-            f"{' and changed at first,' * self.had_moved} but did not change from step {self.first_step:,} to "
+            f"{' and changed at first,' * self.had_moved} but did not change"
+            f"{', apart from weight decay,' * self.decayed} from step {self.first_step:,} to "
             f"{self.last_step:,}{'' if self.anything_moved else ', nor did anything else'}. "
             f"{_NOT_HELD if self.case == IGNORED and not self.is_held else advice}"
         )
@@ -69,6 +72,7 @@ class _Record:
     dense: bool = False  # most of its values have had a gradient, so a sample of them would show a change
     looks: int = 0  # censuses that had gradients
     runs: bool | None = None  # its layer did in all of those that had activations; None if none had
+    decayed: bool = False  # its gradient has always been zero, and all its values have shrunk alike
     progress: float = 0.0  # of the typical matrix among the others, as a share of its norm
 
 
@@ -77,11 +81,14 @@ class NotLearning:
         self._records: dict[str, _Record] = {}
         self._samples: dict[str, np.ndarray] = {}  # of the matrices, at the last census
         self._reached: set[str] = set()  # by a gradient, ever
+        self._idle: dict[str, np.ndarray | None] = {}  # a sample of each weight, for as long as its gradient is zero
         self._held: frozenset[str] | None = None
         self._anything_moved = False
         self._since = 0  # a tensor whose exact pill is as old as this update has been still for long enough
 
     def observe(self, census: Census, standing: tuple[Standstill, ...]) -> Verdict:
+        if self._records and not any(census.of(WEIGHTS)):  # they were not given at this step, or have been donated
+            return Verdict(standing)
         layers, self._since = self._update(census), census.update - STILL_UPDATES
         by_case = defaultdict(list)
         for measures in layers.values():
@@ -108,6 +115,9 @@ class NotLearning:
                 continue
             sample, pill = hash(measure.sample.tobytes()), None if measure.health.estimated else repr(measure.health)
             record = before.get(measure.name)
+            if self._only_decays(measure, norms) and record and record.sample != sample:
+                record.sample, record.decayed = sample, True
+                record.exact = (pill, record.exact[1]) if pill and record.exact else record.exact
             if record is None or record.sample != sample or (pill and record.exact and record.exact[0] != pill):
                 self._anything_moved |= record is not None
                 record = _Record(sample, census.step, census.update, had_moved=record is not None)
@@ -123,6 +133,17 @@ class NotLearning:
                     gradient = census.measures[in_source(GRADIENTS, measure.name)].health
                     record.dense |= 2 * gradient.zero < gradient.count
         return layers
+
+    def _only_decays(self, measure: Measure, norms: dict[str, float]) -> bool:
+        """A stopped gradient is zero in JAX, and not absent, so AdamW goes on shrinking its weight."""
+        old = self._idle.get(measure.name, measure.sample)
+        if old is None or measure.name not in norms:
+            return False
+        new = self._idle[measure.name] = None if norms[measure.name] else measure.sample
+        if new is None or new.shape != old.shape or not old.any():
+            return False
+        factor = float(np.abs(new).sum() / np.abs(old).sum())
+        return factor <= 1 and np.allclose(new, factor * old, rtol=1e-3, atol=0)
 
     def _progress(self, weights: list[Measure]) -> float:
         """Since the last census, of the matrices that have moved."""
@@ -212,6 +233,8 @@ class NotLearning:
             last_step=census.step,
             case=case,
             estimated=not self._is_exact(measure),
+            order_guessed=not census.ordered and len(stuck) > 1 and case in (ABSENT, FAINT),
+            decayed=record.decayed,
             other_layers=len(stuck) - 1,
             anything_moved=self._anything_moved,
             had_moved=record.had_moved,

@@ -107,7 +107,7 @@ class RateTooLow:
             if sizes := [(size / scales[name], name) for name, size in update.sizes.items() if name in scales]:
                 self._size = max(sizes)
                 self._largest = max(self._largest, self._size[0] * (census.update > 8))  # Adam's first are larger
-        if self._anchor is not None and census.update - self._anchor[0] < _STRETCH:
+        if not matrices or (self._anchor is not None and census.update - self._anchor[0] < _STRETCH):
             return
         samples = {name: m.sample[:: m.sample.size // _SAMPLE | 1].astype(np.float64) for name, m in matrices.items()}
         (since, before), self._anchor = self._anchor or (0, {}), (census.update, samples)
@@ -131,4 +131,5 @@ def _is_as_initialised(census: Census) -> bool:
 def _is_guessing(census: Census, loss: float) -> bool:
     """Whether it is the cross-entropy of a guess among the last matrix's outputs."""
     shapes = [measure.shape for measure in census.of(WEIGHTS) if len(measure.shape) == 2]
-    return any(size and abs(loss / log(max(size, 2)) - 1) < 0.05 for shape in shapes[-1:] for size in shape)
+    last = shapes[-1:] if census.ordered else [*shapes[-1:], *sorted(shapes, key=min)[:1]]
+    return any(size and abs(loss / log(max(size, 2)) - 1) < 0.05 for shape in last for size in shape)

@@ -5,13 +5,14 @@ from functools import partial
 
 import numpy as np
 
-from beholder_hooks.core.data.census import Census, Measure, Trip
+from beholder_hooks.core.data.census import Census, Measure, Trip, layer_of
 from beholder_hooks.core.data.incident import Stage
 from beholder_hooks.core.data.sources import ACTIVATIONS, ARRAYS, GRADIENTS, LOSS, WEIGHTS, source_of
 from beholder_hooks.core.diagnosis.outbreak import (
     ARRAY,
     BACKWARD,
     FORWARD,
+    LATE,
     REPLAYED,
     STATISTIC,
     STEPPED,
@@ -45,6 +46,18 @@ def trace(
         return outbreak(
             tensor=incident.tensor, first_step=dated if incident.stage is Stage.WEIGHT else step, case=REPLAYED
         )
+    if first is not None and first.step < step and first.tensors and _loss_was_finite(census, first):
+        # A device told us late, but its norms still name the gradients that were bad in that step.
+        layers, loss = list(map(layer_of, first.tensors)), census.trip(LOSS)
+        return outbreak(
+            tensor=first.tensors[_last(layers, order)],
+            first_step=dated,
+            began_by=first.step,
+            case=LATE,
+            bad_tensors=len(layers),
+            loss_followed=loss.step if loss else None,
+            order_guessed=not census.ordered and len(set(layers)) > 1,
+        )
     if first is not None and (first.step < step or _spread_unseen(census, first, bad)):
         # The canary stands for its whole source, so its own name would be a guess.
         loss = census.trip(LOSS)
@@ -72,15 +85,15 @@ def trace(
         return outbreak(tensor=name, first_step=dated, case=FORWARD, health=pill)
     if gradients:
         case = FORWARD if census.loss is None and _all(gradients, census) else BACKWARD
-        return _in(outbreak, _nearest_loss(gradients, order), case, dated)
+        guessed = not census.ordered and len({measure.layer for measure in gradients}) > 1
+        return _in(outbreak, _nearest_loss(gradients, order), case, dated, order_guessed=guessed)
     if learned and not census.trip(GRADIENTS) and (census.gradients_checked or _has_finite_gradients(census)):
         if census.trip(WEIGHTS) or len(learned) > 1:
             return _in(outbreak, learned[0], STEPPED, dated, inferred=dated < step)
         return _in(outbreak, learned[0], WRITTEN, dated)
     if learned:  # several at once took a bad gradient, which we did not see; one alone was written to
-        return _in(
-            outbreak, _nearest_loss(learned, order), BACKWARD if len(learned) > 1 else WRITTEN, dated, inferred=True
-        )
+        case, guessed = (BACKWARD, not census.ordered) if len(learned) > 1 else (WRITTEN, False)
+        return _in(outbreak, _nearest_loss(learned, order), case, dated, inferred=True, order_guessed=guessed)
     return _in(outbreak, arrays[0], ARRAY, dated) if arrays else _in(outbreak, weights[0], STATISTIC, since_census)
 
 
@@ -92,9 +105,16 @@ def _in(outbreak: "partial[Outbreak]", measure: Measure | None, case: str, since
 
 
 def _nearest_loss(measures: Sequence[Measure], order: Mapping[str, int]) -> Measure:
-    layers = [measure.layer for measure in measures]
-    last = max(layers, key=order.__getitem__) if order.keys() >= set(layers) else layers[-1]
-    return measures[layers.index(last)]
+    return measures[_last([measure.layer for measure in measures], order)]
+
+
+def _last(layers: Sequence[str], order: Mapping[str, int]) -> int:
+    return layers.index(max(layers, key=order.__getitem__) if order.keys() >= set(layers) else layers[-1])
+
+
+def _loss_was_finite(census: Census, first: Trip) -> bool:
+    """If no loss was given, a gradient that was still finite shows it."""
+    return census.loss is not None or len(first.tensors) < sum(1 for _ in census.of(GRADIENTS))
 
 
 def _has_finite_gradients(census: Census) -> bool:

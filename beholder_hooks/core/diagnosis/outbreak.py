@@ -14,6 +14,7 @@ from beholder_hooks.core.diagnosis.rule import Evidence
 # Where it began. REPLAYED: the incident tells. UNTRACED: a census showed nothing but the aftermath.
 FORWARD, BACKWARD, WRITTEN, STEPPED = "forward", "backward", "written", "stepped"
 STATISTIC, ARRAY, UNTRACED, REPLAYED = "statistic", "array", "untraced", "replayed"
+LATE = "late"  # in the backward pass of an earlier step, of which only the gradients' norms are left
 _ADVICE = {
     BACKWARD: "Look at what follows that layer for a sqrt, log, norm, power or division at 0.",
     FORWARD: "Check that step's batch for non-finite or huge values, then logs and divisions in the model and loss.",
@@ -79,11 +80,13 @@ class Outbreak(Evidence):
 
     def _advice(self) -> str:
         if self.case != STEPPED:
-            return _ADVICE[self.case]
+            return _ADVICE[BACKWARD if self.case == LATE else self.case]
         return _ADVICE[STEPPED].format("probably " * self.inferred) + _IN_HALF * (self.dtype == "float16")
 
     def _extent(self) -> str:
         spread = f"{self.bad_tensors:,} tensor{' was' if self.bad_tensors == 1 else 's were'} non-finite"
+        if self.case == LATE:
+            return f"Among that step's gradients, {spread}."
         if self.case == UNTRACED:
             unknown = "Where it began" if self.tensor == LOSS else "In which layer"
             found = spread if self.bad_tensors else "every tensor was finite"

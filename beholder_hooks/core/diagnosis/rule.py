@@ -16,6 +16,7 @@ class Evidence:
     last_step: int
     case: str = ""  # which form of the fault it is, for a rule that knows several
     estimated: bool = False  # some of the tensors behind it were only sampled
+    order_guessed: bool = False  # `tensor` was chosen by the order of the layers, and that is not known
     # The doctor fills in these:
     preceded_by: tuple[str, ...] = ()  # the kinds of finding that it has absorbed
     rank: int | None = None  # on which it was seen, unless that is rank 0

@@ -145,6 +145,10 @@ def _is_output(output: Measure, census: Census) -> bool:
     """The last layer of a model, or of a part such as a generator, is meant to be sure of itself."""
     weighted = {measure.layer for measure in census.of(WEIGHTS) if len(measure.shape) > 1}
     layers = [measure.layer for measure in census.of(ACTIVATIONS)]
+    if weighted.isdisjoint(layers):  # the user has named them; a hidden layer's width is that of two matrices
+        shapes = [measure.shape for measure in census.of(WEIGHTS) if len(measure.shape) > 1]
+        widths = {*output.shape[1:2], *output.shape[-1:]}
+        return sum(not widths.isdisjoint(shape) for shape in shapes) < 2 if shapes else output.layer == layers[-1]
     at, parent = layers.index(output.layer) + 1, parent_of(output.layer)
     before, after = ([layer for layer in part if layer in weighted] for part in (layers[:at], layers[at:]))
     siblings = [sum(layer.startswith((f"{parent}.", f"{parent}/")) for layer in part) for part in (before, after)]

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from beholder_hooks.core.data.incident import Incident
 from beholder_hooks.core.data.signs import Sign
+from beholder_hooks.core.data.sources import WEIGHTS
 from beholder_hooks.core.measure.frameworks import SESSION, frameworks_of
 from beholder_hooks.core.measure.tensors import Tensor
 from beholder_hooks.core.measure.vitals import Batch, Vitals
@@ -97,6 +98,7 @@ class ModelAdapter:
 
     in_step_sources: frozenset[str] = frozenset()  # the sources that must be taken while a step runs
     probed = False  # gradients and activations come from a probe batch
+    ordered = True  # its layers are listed in the model's own order, and not in one that we guessed
     checkpoint = ""  # the path from which the framework restored this run, if it tells us
     autograd: Autograd | None = None
     investigator: Investigator | None = None
@@ -105,6 +107,10 @@ class ModelAdapter:
     def tensors(self, source: str) -> Iterable[Tensor]:
         """The tensors that exist now. It is called again from time to time, so a model may be built late."""
         return ()
+
+    def trainable(self) -> list[Any]:
+        """What its trainable weights read, in the order in which the framework lists their gradients."""
+        return [tensor.read() for tensor in self.tensors(WEIGHTS) if tensor.trainable]
 
     def arm(self, tap: Tap) -> None:
         """Sends the next forward pass's activations to `tap`."""
@@ -138,6 +144,7 @@ class Group(ModelAdapter):
     def __init__(self, members: Mapping[str, ModelAdapter]) -> None:
         self._members = members
         self.in_step_sources = frozenset().union(*(member.in_step_sources for member in members.values()))
+        self.ordered = all(member.ordered for member in members.values())
         self.autograd = next((member.autograd for member in members.values() if member.autograd), None)
         if able := {key: member.investigator for key, member in members.items() if member.investigator}:
             self.investigator = next(iter(able.values())).for_group(able)
@@ -147,6 +154,9 @@ class Group(ModelAdapter):
     def tensors(self, source: str) -> Iterator[Tensor]:
         for key, member in self._members.items():
             yield from map(partial(_within, key), member.tensors(source))
+
+    def trainable(self) -> list[Any]:
+        return [array for member in self._members.values() for array in member.trainable()]
 
     def arm(self, tap: Tap) -> None:
         for key, member in self._members.items():
@@ -189,8 +199,9 @@ def adapter_for(model: Any, **helpers: Any) -> ModelAdapter:
     if isinstance(model, Mapping):
         return Group({str(key): adapter_for(member, **helpers) for key, member in model.items()})
     raise TypeError(
-        f"model is a {type(model).__name__}; give a torch.nn.Module, a Keras model, a tf.Module or a mapping of "
-        "names to them. Plain arrays go to update(arrays=...)"
+        f"model is a {type(model).__name__}; give a torch.nn.Module, a Keras model, a tf.Module, a Flax NNX module "
+        "or a mapping of names to them. Linen's parameters and Equinox models go to update(weights=...), and other "
+        "arrays to update(arrays=...)"
     )
 
 

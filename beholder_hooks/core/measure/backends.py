@@ -1,9 +1,9 @@
 """The little that we need from an array library, and NumPy's version of it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from functools import cache
-from math import hypot, prod
+from math import hypot, inf, isfinite, nan, prod, sqrt
 from pkgutil import resolve_name
 from typing import Any, Protocol
 
@@ -21,6 +21,7 @@ HOST_PIECE = 65_536  # values: a piece and its temporaries fit in the cache
 DEVICE_PIECE = 500_000  # its float64 temporaries stay under 32 MB
 _GOLDEN = 0.618
 _BLOCKS, _BLOCK_VALUES = 8, 16_384  # the most of a sample, and the size below which a block costs as much anyway
+_RUN, _FEWEST_RUNS, _MOST_RUNS = 16, 256, 65_536  # the values in a run, and the runs in a sample
 
 
 class Pending(Protocol):
@@ -117,7 +118,19 @@ class Backend:
         with np.errstate(all="ignore"):
             return float(array if array.ndim == 0 else real(array).mean())
 
-    def shortcut(self, array: Any, signed: bool) -> Callable[[Any], float] | None:
+    def norm(self, array: Any, sampled: bool) -> tuple[float | Pending, bool]:
+        """NaN if a value is not finite. With whether it is an estimate, as it may be if `sampled`."""
+        part = runs(array) if sampled and self is NUMPY else array
+        total = sum(map(_sum_of_squares, self.host_pieces(part)))
+        return (sqrt(total), False) if part is array else (sqrt(total * array.size / part.size), True)
+
+    def norms(self, arrays: Sequence[Any], sampled: bool) -> tuple[list[float | Pending], bool]:
+        """Of unprepared arrays of this library, for one that can measure many at once."""
+        with np.errstate(all="ignore"):
+            results = [backend.norm(array, sampled) for backend, array in map(resolve, arrays)]
+        return [norm for norm, _ in results], any(estimated for _, estimated in results)
+
+    def shortcut(self, array: Any, signed: bool) -> Callable[[Any], float | Pending] | None:
         """A quicker `mean` or `gauge` for unprepared arrays like this one, if there is one."""
         return None
 
@@ -152,6 +165,24 @@ def blocks(array: Any, most: int, count: int) -> Iterator[Any]:
         yield block[start : start + rows]
 
 
+def runs(array: Any) -> Any:
+    """A fixed sample of a large array: a few neighbours from each row, since a few rows may hold most of a gradient."""
+    if array.size <= GAUGE_VALUES:
+        return array
+    count, stride = size_of_runs(array.shape) // _RUN, _run_stride(array.shape)
+    return array.reshape(-1)[: count * stride].reshape(count, stride)[:, :_RUN]
+
+
+def size_of_runs(shape: Shape) -> int:
+    size = prod(shape)
+    return size if size <= GAUGE_VALUES else size // _run_stride(shape) * _RUN
+
+
+def norms_of(arrays: Sequence[Any], sampled: bool) -> tuple[list[float | Pending], bool]:
+    """Of arrays of one type."""
+    return (_backend_of(type(arrays[0])) or NUMPY).norms(arrays, sampled)  # type: ignore[arg-type]
+
+
 def figure_of(array: Any, signed: bool) -> float | Pending:
     """A canary's figure: the array's mean if `signed`, or else its size."""
     backend, prepared = resolve(array)
@@ -179,7 +210,7 @@ def resolve(array: Any) -> tuple[Backend, Any]:
     if backend is None:
         return resolve(array.value)
     prepared = backend.prepare(array)
-    return (NUMPY if type(prepared) is np.ndarray else backend), prepared
+    return (NUMPY if type(prepared) is np.ndarray else getattr(type(prepared), "_backend", backend)), prepared
 
 
 def real(values: np.ndarray) -> np.ndarray:
@@ -192,6 +223,20 @@ def real(values: np.ndarray) -> np.ndarray:
     if kind == "b":
         return values.astype(np.uint8)
     return values.astype(np.float64 if size > 4 else np.float32, copy=False)
+
+
+def _run_stride(shape: Shape) -> int:
+    """A little over a whole number of rows, so that the column moves on."""
+    size = prod(shape)
+    count = min(max(shape[0] * (len(shape) > 1), _FEWEST_RUNS), _MOST_RUNS, size // (4 * _RUN))
+    return size // count + max(size // count // count, 1)
+
+
+def _sum_of_squares(piece: np.ndarray) -> float:
+    if piece.dtype == np.float32 and 1e-24 < (total := float(piece.dot(piece))) < inf:
+        return total
+    total = float(np.einsum("i,i->", piece, piece, dtype=np.float64))
+    return total if isfinite(total) or np.isfinite(piece).all() else nan
 
 
 @cache

@@ -16,7 +16,8 @@ class Framework:
     takes_helpers: bool = False  # its ModelAdapter accepts `optimizer` and `scaler`
 
 
-_KERAS_MODEL, _JAX_BACKEND = "beholder_hooks.tf.keras_model:KerasModel", "beholder_hooks.tf.jax_backend:BACKEND"
+_KERAS_MODEL, _JAX_BACKEND = "beholder_hooks.tf.keras_model:KerasModel", "beholder_hooks.jax.backend:BACKEND"
+PYTREES = "beholder_hooks.jax.pytrees:branch_of"  # asked about every type of node, once JAX is loaded
 SESSION = "beholder_hooks.tf.session:Session"
 
 # The first match wins. Keras leads because, on the torch back end, a Keras model is a torch module too.
@@ -31,6 +32,7 @@ FRAMEWORKS = (
         takes_helpers=True,
     ),
     Framework("tensorflow", "beholder_hooks.tf.backend:BACKEND", "beholder_hooks.tf.module:Module", "submodules"),
+    Framework("flax", model="beholder_hooks.jax.nnx_model:NnxModel", model_has="set_attributes"),
     Framework("jax", _JAX_BACKEND),
     Framework("jaxlib", _JAX_BACKEND),
 )

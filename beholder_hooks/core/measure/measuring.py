@@ -8,7 +8,7 @@ from beholder_hooks.core.data import health, sampling
 from beholder_hooks.core.data.census import Measure, Units
 from beholder_hooks.core.data.health import Health
 from beholder_hooks.core.data.sources import GRADIENTS, source_of
-from beholder_hooks.core.measure import backends
+from beholder_hooks.core.measure import backends, conventions
 from beholder_hooks.core.measure.tensor_reader import TensorReader
 
 SAMPLE_VALUES = 4096
@@ -33,17 +33,19 @@ def measure(reader: TensorReader, most: int | None = None) -> Measure:
     """A tensor that has well over `most` values is estimated from that many."""
     backend, array, tensor = reader.backend, reader.array, reader.tensor
     pill, extremes = _health(reader, most)
-    is_mostly_off = bool(tensor.role) and pill.zero + pill.negative >= _MOSTLY * pill.count
+    sample = spread(reader)
+    role = conventions.role_by_values(pill, sample) if tensor.role == conventions.BY_VALUES else tensor.role
+    is_mostly_off = bool(role) and pill.zero + pill.negative >= _MOSTLY * pill.count
     return Measure(
         name=tensor.name,
         shape=reader.shape,
         dtype=backend.dtype(array),
         health=pill if reader.scale == 1 else health.divided(pill, reader.scale),
-        sample=spread(reader),
+        sample=sample,
         first_bad=backend.first_bad(array) if pill.non_finite else -1,
         trainable=tensor.trainable,
-        role=tensor.role,
-        units=_units(reader, is_mostly_off) if pill.count and (is_mostly_off or tensor.role == "rectifier") else None,
+        role=role,
+        units=_units(reader, role, is_mostly_off) if pill.count and (is_mostly_off or role == "rectifier") else None,
         extremes=extremes,
     )
 
@@ -68,7 +70,7 @@ def spread(reader: TensorReader) -> np.ndarray:
     return reader.unscaled(backends.real(reader.backend.spread(reader.array, stride)))
 
 
-def _units(reader: TensorReader, thorough: bool) -> Units | None:
+def _units(reader: TensorReader, role: str, thorough: bool) -> Units | None:
     shape = reader.shape
     if len(shape) < 2:
         return None
@@ -80,7 +82,6 @@ def _units(reader: TensorReader, thorough: bool) -> Units | None:
         ranges[other] = ranges[other][: max((_MOST_UNIT_VALUES if thorough else _FEW_UNIT_VALUES) // rest, 1)]
     values = backends.real(reader.backend.copy(reader.array, sampling.slices(tuple(ranges))))
     by_unit = np.moveaxis(values, axis, 0).reshape(values.shape[axis], -1)
-    is_rectified = reader.tensor.role == "rectifier"
-    silent = np.abs(by_unit).max(axis=1) <= _SILENT if is_rectified else by_unit.max(axis=1) < 0
+    silent = np.abs(by_unit).max(axis=1) <= _SILENT if role == "rectifier" else by_unit.max(axis=1) < 0
     # Neighbouring positions of one example are much alike.
     return Units(silent, len(values) * min(by_unit.shape[1] // len(values), 8))

@@ -9,6 +9,7 @@ from typing import Any
 from beholder_hooks.core.data import layout
 from beholder_hooks.core.data.layout import Axes, Shape
 from beholder_hooks.core.data.sources import FRAME
+from beholder_hooks.core.measure import trees
 
 
 @dataclass(frozen=True)
@@ -39,24 +40,40 @@ def parts(output: Any, is_array: Callable[[Any], bool], suffix: str = "", depth:
 
 
 def array_tensors(arrays: Any) -> list[Tensor]:
-    """`arrays` as update() takes it. A lone array is a list of one."""
-    arrays = arrays() if callable(arrays) else arrays
-    if arrays is None:
-        return []
+    """`arrays` as update() takes it."""
+    arrays = arrays() if trees.is_function(arrays) else arrays
     if isinstance(arrays, Iterator):
         raise TypeError("arrays is an iterator, which reading would use up; give a list, a mapping or a function")
-    if hasattr(arrays, "shape"):
-        arrays = [arrays]
-    items = arrays.items() if isinstance(arrays, Mapping) else enumerate(arrays)
-    return [Tensor(str(key), holding(array)) for key, array in items]
+    return [Tensor(_array_name(leaf.path), holding(leaf.array)) for leaf in _array_leaves(arrays)]
+
+
+def first_array(arrays: Any) -> Any:
+    """A function is not called just for this."""
+    is_plain = trees.is_array(arrays) or trees.branch_of(arrays) is not None
+    return next((leaf.array for leaf in _array_leaves(arrays)), None) if is_plain else None
+
+
+def _array_leaves(arrays: Any) -> Iterator[trees.Leaf]:
+    """A lone array is a list of one. Below the top, a list that NumPy can stack is one array."""
+    branch = trees.branch_of(arrays)
+    if branch is not None and branch.is_object:
+        yield from trees.leaves(arrays)
+    elif arrays is not None:
+        arrays = [arrays] if hasattr(arrays, "shape") else arrays
+        for key, child in arrays.items() if isinstance(arrays, Mapping) else enumerate(arrays):
+            yield from trees.leaves(child, stacks=True, path=(key,))
+
+
+def _array_name(path: trees.Path) -> str:
+    return trees.name_of((*map(str, path[:1]), *path[1:])) if path != ("",) else ""
 
 
 def frame_tensor(frame: Any) -> Tensor:
     return Tensor(FRAME, frame if callable(frame) else holding(frame), layout.image)
 
 
-def named(source: str, tensors: Iterable[Tensor]) -> Iterator[Tensor]:
-    """Full names. Tensors that share a name become `name`, `name#2`, ..."""
+def distinct(tensors: Iterable[Tensor]) -> Iterator[Tensor]:
+    """Tensors that share a name become `name`, `name#2`, ..."""
     seen: Counter[str] = Counter()
     for tensor in tensors:
         name = tensor.name
@@ -64,4 +81,9 @@ def named(source: str, tensors: Iterable[Tensor]) -> Iterator[Tensor]:
             seen[tensor.name] += 1
             name = f"{tensor.name}#{seen[tensor.name]}"
         seen[name] += 1
-        yield replace(tensor, name=name if source == FRAME else f"{source}/{name}")
+        yield tensor if name == tensor.name else replace(tensor, name=name)
+
+
+def named(source: str, tensors: Iterable[Tensor]) -> Iterator[Tensor]:
+    """Full names, each distinct."""
+    return (each if source == FRAME else replace(each, name=f"{source}/{each.name}") for each in distinct(tensors))

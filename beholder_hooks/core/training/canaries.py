@@ -6,7 +6,7 @@ The earliest layer is the last that the backward pass visits, so its gradient ca
 
 import sys
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from concurrent.futures import CancelledError
 from concurrent.futures import TimeoutError as FutureTimeoutError
 from dataclasses import replace
@@ -20,8 +20,10 @@ from beholder_hooks.core.data.census import Census, Measure, Trip
 from beholder_hooks.core.data.sources import ARRAYS, GRADIENTS, LOSS, WEIGHTS, in_source
 from beholder_hooks.core.measure import backends
 from beholder_hooks.core.measure.backends import GAUGE_VALUES, Pending
+from beholder_hooks.core.measure.losses import Sum
+from beholder_hooks.core.measure.norms import ArrayNorms
 from beholder_hooks.core.measure.tensor_reader import TensorReader
-from beholder_hooks.core.measure.tensors import Tensor
+from beholder_hooks.core.measure.tensors import Tensor, first_array
 from beholder_hooks.core.training.catalog import Catalog
 from beholder_hooks.core.training.guard import Guard
 
@@ -50,7 +52,7 @@ class _Canary:
         self.gauge: Callable[[Any], float | Pending]
 
     def figure(self, given: Any) -> float | Pending | None:
-        array = self.read() if self.read else _first(given) if self.source == ARRAYS else given
+        array = self.read() if self.read else first_array(given) if self.source == ARRAYS else given
         if array is None:
             return None
         if type(array) is not self.type:
@@ -132,7 +134,7 @@ class Canaries:
             return
         first = _smallest_of_first_layer(reached)
         chosen = [(WEIGHTS, WEIGHTS, first)]
-        if not census.probed:
+        if not census.probed and (GRADIENTS in catalog.adapter.in_step_sources or not catalog.handed.trees):
             own_pass = [m for m in reached if in_source(GRADIENTS, m.name) in self.own_pass]
             chosen += [
                 (GRADIENTS, GRADIENTS, first),
@@ -174,6 +176,15 @@ class Canaries:
             self._note(canary, step, figure)
         return figure
 
+    def note_norm(self, step: int, norm: ArrayNorms | float) -> None:
+        """Gradients that are handed to update() have their global norm as their canary."""
+        canary = self._canaries[GRADIENTS]
+        if isinstance(norm, float) and not canary.pending:
+            self._note(canary, step, norm)
+        else:
+            canary.pending.append((step, Sum([norm]) if isinstance(norm, float) else norm))
+            self.pending = True
+
     def correct(self, forecast: int, step: int) -> None:
         """The gradients were checked while the step ran, before its number was known."""
         self.trips = [replace(t, step=step) if (t.source, t.step) == (GRADIENTS, forecast) else t for t in self.trips]
@@ -189,7 +200,11 @@ class Canaries:
             while canary.pending and (wait or canary.pending[0][1].done()):
                 step, figure = canary.pending.popleft()
                 try:
-                    self._note(canary, step, figure.result(_LOSS_WAIT if canary.source == LOSS else None))
+                    value = figure.result(_LOSS_WAIT if canary.source == LOSS else None)
+                    if type(figure) is not ArrayNorms:
+                        self._note(canary, step, value)
+                    else:  # an infinite norm is of finite values
+                        self._note(canary, step, min(value, _LARGEST), figure)
                 except FutureTimeoutError:
                     canary.pending.appendleft((step, figure))
                     break
@@ -206,6 +221,13 @@ class Canaries:
         figure = canary.figure(arrays)
         return repr(figure if figure is None or isinstance(figure, float) else figure.result()) == repr(canary.value)
 
+    def norm_is(self, step: int, norms: ArrayNorms) -> bool:
+        """Whether that step's handed gradients had about this norm. Its canary may have been an estimate."""
+        canary, norm = self._canaries[GRADIENTS], min(norms.result(), _LARGEST)
+        return canary.step == step and (
+            canary.value / 4 <= norm <= canary.value * 4 or not isfinite(canary.value + norm)
+        )
+
     def _last_clean(self, canary: _Canary) -> int | None:
         """A finite loss or gradient vouches for the step before. Only the weights can vouch for the optimizer."""
         weights, gradients = self._canaries[WEIGHTS].step, self._canaries[GRADIENTS].step
@@ -213,11 +235,11 @@ class Canaries:
             return canary.step
         return min(canary.step, weights if gradients is None else max(weights, min(gradients, canary.step) - 1))
 
-    def _note(self, canary: _Canary, step: int, value: float) -> None:
+    def _note(self, canary: _Canary, step: int, value: float, norms: ArrayNorms | None = None) -> None:
         if not -inf < value < inf:
             if isfinite(canary.value) and len(self.trips) < _MOST_TRIPS:
                 source = GRADIENTS if canary.source == SECOND_GRADIENT else canary.source
-                self.trips.append(Trip(source, self._last_clean(canary), step))
+                self.trips.append(Trip(source, self._last_clean(canary), step, norms.non_finite() if norms else ()))
         elif not isfinite(canary.value):
             self.surged = True  # a census will tell whether training has recovered
             self.recovered = canary.step if self.recovered is None else max(self.recovered, canary.step or 0)
@@ -232,11 +254,3 @@ def _smallest_of_first_layer(weights: list[Measure]) -> Measure:
     """Of the first layer that has a small tensor."""
     first = next((m for m in weights if m.health.count <= GAUGE_VALUES), weights[0])
     return min((m for m in weights if m.layer == first.layer), key=lambda m: m.health.count)
-
-
-def _first(arrays: Any) -> Any:
-    if isinstance(arrays, list | tuple):
-        return arrays[0] if arrays else None
-    if isinstance(arrays, Mapping):
-        return next(iter(arrays.values()), None)
-    return arrays if hasattr(arrays, "shape") else None  # a function is not called just for this

@@ -188,6 +188,9 @@ class Capturer:
                 with self._guard("capture the gradients"):
                     capture.add(GRADIENTS, catalog.tensors(GRADIENTS), note=AT_UPDATE)
             capture.collect(catalog, [source for source in SOURCES if source not in in_step])
+            for source in filter(capture.plan.wants, in_step.intersection(catalog.handed.trees)):
+                with self._guard("list the", source):
+                    capture.add(source, catalog.handed_tensors(source))
         if capture.plan.census:
             self._examine_data(take, capture)
         new = take.conclude(capture)

@@ -1,13 +1,16 @@
 """The tensors on offer at this step, by source and name."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from itertools import chain
 from typing import Any
 
 from beholder_hooks.core.data.options import Options
 from beholder_hooks.core.data.sources import ACTIVATIONS, ARRAYS, FRAME, GRADIENTS, WEIGHTS
 from beholder_hooks.core.measure.adapters import ModelAdapter, adapter_for_session
+from beholder_hooks.core.measure.handed import Handed
 from beholder_hooks.core.measure.tensors import Tensor, array_tensors, frame_tensor, named
+from beholder_hooks.core.measure.trees import Path
+from beholder_hooks.core.training.guard import Guard
 
 Given = tuple[Any, Any, Any]  # update()'s session, arrays and frame
 NOTHING: Given = (None, None, None)
@@ -16,16 +19,25 @@ NOTHING: Given = (None, None, None)
 class Catalog:
     """Listing a model costs time in proportion to its size, so the list is kept until `refresh()`."""
 
-    def __init__(self, adapter: ModelAdapter, options: Options) -> None:
+    def __init__(self, adapter: ModelAdapter, options: Options, guard: Guard | None = None) -> None:
         self.adapter = adapter
         self.given = NOTHING
+        self.handed = Handed(adapter, (guard or Guard()).warn)
         self._options = options
+        self._signatures: dict[str, Hashable] = {}  # of the handed trees, when their sources were listed
+        self._gradients: tuple[object, list[tuple[str, Path]]] = (None, [])  # a listing, and its full names
         self._listed: dict[str, dict[str, Tensor]] = {}
         self._session: Any = None
         self._in_session: ModelAdapter | None = None
 
+    @property
+    def ordered(self) -> bool:
+        """Whether the layers are known to be listed in the model's order."""
+        return self.adapter.ordered and self.handed.ordered
+
     def refresh(self) -> None:
         self._listed.clear()
+        self.handed.refresh()
 
     def forget_probe(self) -> None:
         """A probe's tensors hold its arrays, which are of one step only."""
@@ -35,6 +47,7 @@ class Catalog:
             self.adapter.disarm()
 
     def tensors(self, source: str) -> dict[str, Tensor]:
+        """Of a source that the adapter takes while the step runs, only the adapter's own."""
         session, arrays, frame = self.given
         if source == ARRAYS:
             return self.select(source, array_tensors(arrays))
@@ -43,13 +56,26 @@ class Catalog:
         if session is not self._session:
             self._session, self._in_session = session, None
             self.refresh()
-        if not self._listed.get(source):
+        merges = bool(self.handed.trees or self._signatures) and source not in self.adapter.in_step_sources
+        if not self._listed.get(source) or (merges and self._signatures.get(source) != self.handed.signature(source)):
             found = self.adapter.tensors(source)
             if source == WEIGHTS and session is not None:
                 self._in_session = self._in_session or adapter_for_session(session)
                 found = chain(found, self._in_session.tensors(source))
+            if merges:
+                found, self._signatures[source] = self.handed.tensors(source, found), self.handed.signature(source)
             self._listed[source] = self.select(source, found)
         return self._listed[source]
+
+    def handed_tensors(self, source: str) -> dict[str, Tensor]:
+        return self.select(source, self.handed.tensors(source, ()))
+
+    def handed_gradients(self) -> dict[str, Any]:
+        """This step's arrays by their full names, in the order of the layers."""
+        listing, leaves = self.handed.gradients(), self.handed.leaves(GRADIENTS)
+        if listing is not self._gradients[0]:
+            self._gradients = listing, [(f"{GRADIENTS}/{tensor.name}", path) for path, tensor in listing.items()]
+        return {name: array for name, path in self._gradients[1] if (array := leaves[path].array) is not None}
 
     def select(self, source: str, tensors: Iterable[Tensor]) -> dict[str, Tensor]:
         return {t.name: t for t in named(source, tensors) if self._options.includes(t.name)}

@@ -19,8 +19,10 @@ from beholder_hooks.core.files.folder import STORE, Folder
 from beholder_hooks.core.measure import losses
 from beholder_hooks.core.measure.adapters import ModelAdapter
 from beholder_hooks.core.measure.backends import Pending
+from beholder_hooks.core.measure.handed import NO_TREES, Trees
 from beholder_hooks.core.measure.tensors import Tensor
-from beholder_hooks.core.measure.vitals import Figure
+from beholder_hooks.core.measure.trees import is_function
+from beholder_hooks.core.measure.vitals import Figure, Norms
 from beholder_hooks.core.training import clock as clocks
 from beholder_hooks.core.training import ranks
 from beholder_hooks.core.training.backward import BackwardPasses
@@ -31,6 +33,7 @@ from beholder_hooks.core.training.capturer import Capturer
 from beholder_hooks.core.training.catalog import NOTHING, Catalog, Given
 from beholder_hooks.core.training.device_wait import DeviceWait
 from beholder_hooks.core.training.guard import Guard, log
+from beholder_hooks.core.training.handed_meter import HandedMeter
 from beholder_hooks.core.training.messages import Close, Done, Reply
 from beholder_hooks.core.training.norm_meter import NormMeter
 from beholder_hooks.core.training.rank_reporter import RankReporter
@@ -72,7 +75,7 @@ class Engine:
         self._options, self._store, self._given_rank = options, logdir / STORE, rank
         self._clock = clock or clocks.DEFAULT
         self._now, self._checks = self._clock.now, options.health != "off"
-        self._catalog = Catalog(adapter, options)
+        self._catalog = Catalog(adapter, options, self.guard)
         self._schedule = Schedule(options, logdir.intervals)
         self._steps = Steps(self.guard)
         self._sink: Sink = WorkerLink(logdir, options, self._clock)
@@ -96,6 +99,8 @@ class Engine:
         self._meter = (
             NormMeter(self._vitals, options.overhead, self._now, self.guard) if self._vitals and self._checks else None
         )
+        self._handed = self._catalog.handed
+        self._handed_meter = HandedMeter(self._catalog, options.overhead, self._now, self.guard)
         with self.guard("follow the optimizer"):
             if self._vitals:
                 self._vitals.start(self._checks)
@@ -149,7 +154,13 @@ class Engine:
             self._losses.append(figure)
 
     def step(
-        self, step: Any = None, given: Given = NOTHING, loss: Any = None, rate: Any = None, stride: int = 1
+        self,
+        step: Any = None,
+        given: Given = NOTHING,
+        loss: Any = None,
+        rate: Any = None,
+        stride: int = 1,
+        trees: Trees = NO_TREES,
     ) -> None:
         """One training step is done. With nothing due, this checks the canaries, reads a clock and returns.
 
@@ -163,7 +174,7 @@ class Engine:
             take = self._open_take(step)
         elif step != forecast and self._backward:
             take.canaries.correct(forecast, step)
-        self._catalog.given, take.stride, now = given, stride, self._now()
+        self._catalog.given, self._handed.trees, take.stride, now = given, trees, stride, self._now()
         seconds, self._stepped_at = now - self._stepped_at, now
         try:
             if replies := self._sink.exchange(take.number, step):
@@ -176,6 +187,8 @@ class Engine:
                     self._schedule.request(census=take.wants_another_look())
         finally:
             take.updates, take.last_step = take.updates + 1, step
+            if trees:
+                self._handed.forget()
             if self._investigator:
                 self._investigator.forget(seconds > self._long_step or take.updates < _THOROUGH_UPDATES)
                 if not take.on_host:
@@ -194,7 +207,8 @@ class Engine:
                     self._announce(self._capturer.at_close(take, take.last_step))
         finally:
             self.adapter.release()
-            self._catalog.given = NOTHING
+            self._catalog.given, self._handed.trees = NOTHING, NO_TREES
+            self._handed.forget()
             if take.last_step is not None:
                 with self.guard("finish"):
                     take.send_notes()
@@ -276,14 +290,29 @@ class Engine:
                 figure = losses.summed(batches, len(batches))
             if self._vitals:
                 rate, scale, norms = self._vitals.end_step(step)
-            estimate = self._meter.end_step(norms, seconds) if self._meter else None
-            rate = rate if given_rate is None else losses.figure_of(given_rate)
+            estimate: Norms | float | None = self._meter.end_step(norms, seconds) if self._meter else None
+            if GRADIENTS in self._handed.trees and self._checks and not (norms or estimate or self._rank.number):
+                estimate = self._handed_meter.trace(step, seconds, take.canaries, self._is_stored)
+            rate = rate if given_rate is None else self._rate_figure(given_rate)
             take.tracer.add(step, figure, rate, norms or estimate, scale, seconds, parts)
             if take.tracer.began is not None:
                 take.note_spike()
         except Exception as error:
             self.guard.fail("trace the", "step", error)
         return loss
+
+    def _is_stored(self, step: int) -> bool:
+        due = self._schedule.due(self._stepped_at, self._take.updates, step, self._take.last_step)
+        return due.early or due.milestone or due.census or due.keyframe
+
+    def _rate_figure(self, rate: Any) -> Figure | None:
+        try:
+            if is_function(rate):
+                raise TypeError("it is a function; pass its value at this step")
+            return losses.figure_of(rate)
+        except Exception as error:
+            self.guard.fail("read the", "learning rate", error)
+        return None
 
     def _read_loss(self, step: int, loss: Any) -> Figure | None:
         if self._checks:

@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from beholder_hooks.core.data.sources import ACTIVATIONS, ARRAYS, FRAME, GRADIENTS, SOURCES, WEIGHTS, source_of
+from beholder_hooks.core.measure.norms import ArrayNorms
 from beholder_hooks.core.training.canaries import Canaries
 from beholder_hooks.core.training.capture import Capture
 from beholder_hooks.core.training.catalog import Catalog
@@ -18,6 +19,14 @@ def changed_sources(canaries: Canaries, catalog: Catalog, step: int) -> set[str]
             canaries.collect(wait=True)
             if canaries.unchanged(source, step, catalog.given[1]):
                 changed.remove(source)
+    handed = catalog.handed
+    if GRADIENTS in handed.trees:
+        changed.add(GRADIENTS)
+        with suppress(Exception):  # they may have been donated, or set to zero in place
+            if not handed.is_function(GRADIENTS) and canaries.norm_is(step, ArrayNorms(catalog.handed_gradients())):
+                changed.remove(GRADIENTS)
+    if WEIGHTS in changed and handed.is_function(ACTIVATIONS):
+        changed.add(ACTIVATIONS)
     if adapter.probed:  # it computes them from the weights as they are now
         changed = changed | {GRADIENTS, ACTIVATIONS} if WEIGHTS in changed else changed - {GRADIENTS}
     if changed & {WEIGHTS, ARRAYS}:

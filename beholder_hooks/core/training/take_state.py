@@ -203,6 +203,7 @@ class TakeState:
             probed=adapter.probed,
             scaled=adapter.scaled(),
             missed_backward=GRADIENTS in adapter.in_step_sources and not capture.saw_backward,
+            ordered=self._catalog.ordered,
         )
 
     def _diagnose(self, census: Census) -> list[Finding]:

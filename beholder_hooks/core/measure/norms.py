@@ -1,0 +1,48 @@
+"""The norms of arrays of any library, with no wait for a device."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from math import isnan, prod, sqrt
+from typing import Any
+
+from beholder_hooks.core.measure import backends, trees
+from beholder_hooks.core.measure.losses import is_done
+from beholder_hooks.core.measure.vitals import Figure
+
+_ALWAYS_READ = 1_000_000  # values of all the arrays; beyond that, large ones on a CPU are sampled
+
+
+class ArrayNorms(backends.Deferred):
+    """Implements `vitals.Norms`. A norm is NaN if a value is not finite, and infinite if it has only overflowed."""
+
+    def __init__(self, arrays: Mapping[str, Any]) -> None:
+        by_type: defaultdict[type, list[str]] = defaultdict(list)
+        for name, array in arrays.items():
+            by_type[type(array)].append(name)
+        sampled = sum(map(_size, arrays.values())) > _ALWAYS_READ
+        self.estimated = False
+        self._figures: dict[str, Figure] = dict.fromkeys(arrays, 0.0)
+        self._norms: dict[str, float] | None = None
+        for names in by_type.values():
+            figures, estimated = backends.norms_of([arrays[name] for name in names], sampled)
+            self._figures.update(zip(names, figures, strict=True))
+            self.estimated |= estimated
+
+    def done(self) -> bool:
+        return self._norms is not None or all(map(is_done, self._figures.values()))
+
+    def result(self, timeout: float | None = None) -> float:
+        return sqrt(sum(norm * norm for norm in self.by_tensor(timeout).values()))
+
+    def by_tensor(self, timeout: float | None = None) -> Mapping[str, float]:
+        if self._norms is None:
+            self._norms = {name: f if isinstance(f, float) else f.result(timeout) for name, f in self._figures.items()}
+            self._figures = {}
+        return self._norms
+
+    def non_finite(self) -> tuple[str, ...]:
+        return tuple(name for name, norm in self.by_tensor().items() if isnan(norm))
+
+
+def _size(array: Any) -> int:
+    return 0 if hasattr(type(array), "dense_shape") else prod(trees.shape_of(array) or ())

@@ -1,0 +1,90 @@
+"""JAX arrays: on the CPU or an accelerator, computed or queued, whole or sharded."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from math import inf, prod
+from typing import Any
+
+import jax
+import numpy as np
+
+from beholder_hooks.core.measure import backends
+from beholder_hooks.core.measure.backends import Backend, Pending
+from beholder_hooks.jax import figures, local
+from beholder_hooks.jax.sharded import Sharded, holding
+
+_TRIAL_STEPS = 8
+
+
+class JaxBackend(Backend):
+    """What `prepare` returns names the backend for the rest."""
+
+    def prepare(self, array: Any) -> Any:
+        _check(array)
+        if len(array.sharding.device_set) == 1:
+            return local.prepared(array)
+        held = holding(array.sharding, array.shape)
+        return Sharded.of(array, held) if len(held.shards) > 1 else local.prepared(array.addressable_data(0))
+
+    def norms(self, arrays: Sequence[Any], sampled: bool) -> tuple[list[float | Pending], bool]:
+        """One program for each device, on the shards that it holds."""
+        for array in arrays:
+            _check(array)
+        if all(each.is_ready() and len(each.sharding.device_set) == 1 and local.is_on_cpu(each) for each in arrays):
+            return super().norms(arrays, sampled)
+        sampled, estimated = sampled and local.is_on_cpu(arrays[0]), False
+        norms = [figures.Norm() for _ in arrays]
+        by_device: defaultdict[Any, list[tuple[Any, figures.Norm, float]]] = defaultdict(list)
+        for array, norm in zip(arrays, norms, strict=True):
+            shards = [array]
+            if len(array.sharding.device_set) > 1:
+                shards = [array.addressable_data(at) for at, _ in holding(array.sharding, array.shape).shards]
+            read = len(shards) * (backends.size_of_runs(shards[0].shape) if sampled else shards[0].size)
+            estimated |= read < array.size
+            for shard in shards:
+                by_device[shard.device].append((shard, norm, array.size / (read or 1)))
+        for entries in by_device.values():
+            squares = figures.squares([shard for shard, _, _ in entries], sampled)
+            for at, (_, norm, factor) in enumerate(entries):
+                norm.terms.append((squares, at, factor))
+        return list(norms), estimated
+
+    def shortcut(self, array: Any, signed: bool) -> Callable[[Any], float | Pending] | None:
+        return _Scalars() if signed else None
+
+    def shard_note(self, array: Any) -> str:
+        if array.is_fully_addressable or array.is_fully_replicated:
+            return ""
+        held = holding(array.sharding, array.shape)
+        place = ", ".join(f"{each.start}:{each.stop}" for each in held.box)
+        return f"this process's shard [{place}] of {list(array.shape)}" * (prod(held.shape) < array.size)
+
+
+class _Scalars:
+    """Reads a loss at every step. Once the loop is seen to donate none, they need no copy, and so no program."""
+
+    def __init__(self) -> None:
+        self._last: Any = None
+        self._survivors = 0.0
+
+    def __call__(self, array: Any) -> float | Pending:
+        _check(array)
+        self._survivors = -inf if self._last is not None and self._last.is_deleted() else self._survivors + 1
+        self._last = array
+        if array.shape or array.dtype.kind == "c":
+            self._last = None
+            return backends.figure_of(array, signed=True)
+        array = array.addressable_data(0) if len(array.sharding.device_set) > 1 else array
+        if array.is_ready() and local.is_on_cpu(array):
+            return float(np.asarray(array))
+        return figures.Late(array) if self._survivors > _TRIAL_STEPS else figures.mean(array)
+
+
+def _check(array: Any) -> None:
+    if isinstance(array, jax.core.Tracer):
+        raise TypeError("it is being traced, and has no value; call update() outside jit, with what the step returned")
+    if array.is_deleted():
+        raise ValueError("it has been donated to a step, which deleted it; pass what the step returned")
+
+
+BACKEND = JaxBackend()

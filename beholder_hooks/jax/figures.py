@@ -1,0 +1,88 @@
+"""What every step asks of arrays that may not be computed yet. Nothing here waits for a device.
+
+The next step may be given the user's arrays by donation, which deletes them. So what we read later is our own.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
+from concurrent.futures import TimeoutError as FutureTimeoutError
+from functools import partial
+from math import sqrt
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from beholder_hooks.core.measure import backends
+from beholder_hooks.core.measure.backends import GAUGE_VALUES, NUMPY, Deferred, Pending
+
+
+def as_real(array: Any) -> Any:
+    """Like `backends.real`, inside a program."""
+    array = jnp.abs(array) if jnp.iscomplexobj(array) else array
+    return array if array.dtype == np.float64 else array.astype(np.float32)
+
+
+_mean = jax.jit(lambda array: jnp.mean(as_real(array)))
+_start = jax.jit(lambda array: jnp.copy(next(backends.pieces(array, GAUGE_VALUES))))
+
+
+@partial(jax.jit, static_argnums=1)
+def _squares(arrays: Sequence[Any], sampled: bool) -> Any:
+    parts = (as_real(backends.runs(array) if sampled else array) for array in arrays)
+    return jnp.stack([jnp.sum(jnp.where(jnp.isfinite(part), part * part, jnp.nan)) for part in parts])
+
+
+class Late(Deferred):
+    """A small array on its way to the host, and what is to be made of it there."""
+
+    def __init__(self, array: Any, finish: Callable[[np.ndarray], Any] = float) -> None:
+        self._array, self._finish, self._result = array, finish, None
+        array.copy_to_host_async()
+
+    def done(self) -> bool:
+        return self._array is None or self._array.is_deleted() or self._array.is_ready()
+
+    def result(self, timeout: float | None = None) -> Any:
+        if self._array is not None:
+            if timeout is not None and not self.done():
+                self._wait(time.monotonic() + timeout)
+            if self._array.is_deleted():
+                raise CancelledError
+            self._result, self._array = self._finish(np.asarray(self._array)), None
+        return self._result
+
+    def _wait(self, deadline: float) -> None:
+        while not self.done():
+            if time.monotonic() > deadline:
+                raise FutureTimeoutError("the device is still busy")
+            time.sleep(0.0005)
+
+
+class Norm(Deferred):
+    """Of one array, from the sums of squares of its shards: each is a place in a `Late` list, and a factor."""
+
+    def __init__(self) -> None:
+        self.terms: list[tuple[Late, int, float]] = []
+
+    def done(self) -> bool:
+        return all(late.done() for late, _, _ in self.terms)
+
+    def result(self, timeout: float | None = None) -> float:
+        return sqrt(sum(late.result(timeout)[at] * factor for late, at, factor in self.terms))
+
+
+def mean(array: Any) -> Pending:
+    return Late(_mean(array))
+
+
+def gauge(array: Any) -> Pending:
+    # NumPy finishes it, so that the figure does not depend on whether the array was ready.
+    return Late(_start(array), NUMPY.gauge)
+
+
+def squares(arrays: Sequence[Any], sampled: bool) -> Late:
+    """Of arrays on one device, in one program."""
+    return Late(_squares(arrays, sampled), np.ndarray.tolist)
