@@ -1,4 +1,4 @@
-"""A tf.GradientTape loop. The gradients are yours, so they go in through `arrays`."""
+"""A tf.GradientTape loop. The list of gradients pairs with the model's trainable variables."""
 
 import digits
 import keras
@@ -14,15 +14,17 @@ optimizer = keras.optimizers.Adam()
 
 
 @tf.function
-def train_step(images: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
+def train_step(images: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
     with tf.GradientTape() as tape:
         loss = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(labels, model(images)))
     gradients = tape.gradient(loss, model.trainable_weights)
     optimizer.apply(gradients, model.trainable_weights)
-    return loss, {f"gradients/{w.path}": g for w, g in zip(model.trainable_weights, gradients, strict=True)}
+    return loss, gradients
 
 
 with Beholder(args.logdir, model) as beholder:
     for _ in range(args.steps):
         loss, gradients = train_step(*digits.batch())
-        beholder.update(arrays=gradients, loss=loss)  # outside the tf.function
+        beholder.update(
+            loss=loss, gradients=gradients, learning_rate=optimizer.learning_rate
+        )  # outside the tf.function

@@ -12,6 +12,7 @@ from beholder_hooks.core.files.logdir import open_logdir
 from beholder_hooks.core.measure.adapters import adapter_for
 from beholder_hooks.core.measure.handed import NO_TREES
 from beholder_hooks.core.training.engine import Engine
+from beholder_hooks.core.training.queued_steps import QueuedSteps
 
 
 class Beholder:
@@ -68,6 +69,7 @@ class Beholder:
         )
         self._engine = Engine(open_logdir(logdir), adapter_for(model, optimizer=optimizer, scaler=scaler), options)
         self._close = weakref.finalize(self, self._engine.close)  # also runs at exit
+        self._steps = QueuedSteps()
         self._looks_ahead = bool(self._engine.adapter.in_step_sources)
         if self._looks_ahead:
             self._engine.begin()
@@ -110,6 +112,8 @@ class Beholder:
         if weights is not None or gradients is not None or activations is not None:
             given = {WEIGHTS: weights, GRADIENTS: gradients, ACTIVATIONS: activations}
             trees = {source: tree for source, tree in given.items() if tree is not None}
+        if step is not None and type(step) is not int:
+            step = self._steps.read(step)
         self._engine.step(step, (session, arrays, frame), loss, learning_rate, trees=trees)
         if self._looks_ahead:
             self._engine.begin()

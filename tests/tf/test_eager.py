@@ -39,6 +39,24 @@ def test_a_gradient_tape_loop_shows_its_module_and_its_arrays(logdir):
     assert frame["arrays/1"].values == gradients[1].numpy()
 
 
+def test_a_list_of_gradients_takes_the_names_and_layouts_of_the_trainable_variables(logdir):
+    class Outer(tf.Module):
+        def __init__(self):
+            self.table, self.net = tf.Variable(tf.ones([4, 2]), name="table"), Net()
+            self.count, self.unused = tf.Variable(0.0, False, name="count"), tf.Variable(0.0, name="unused")
+
+    model = Outer()
+    with tf.GradientTape() as tape:
+        loss = tf.reduce_sum(tf.gather(model.table, [1, 1])) + tf.reduce_sum(model.net.kernel**2)
+    with Beholder(logdir, model, strict=True) as beholder:
+        beholder.update(gradients=tape.gradient(loss, model.trainable_variables), learning_rate=tf.Variable(0.5))
+    frame, trace, kernel = read_run(logdir).frame(0), read_run(logdir).trace(), model.net.kernel.numpy()
+    assert [name for name in frame if "gradients" in name] == ["gradients/table:0", "gradients/Variable:0"]
+    np.testing.assert_array_equal(frame["gradients/Variable:0"].values, oracles.kernel_grid(2 * kernel))
+    assert trace["gradient_norm"] == pytest.approx([np.sqrt(8 + 4 * (kernel**2).sum())])
+    assert trace["learning_rate"] == [0.5] and "not trainable" in frame["weights/count:0"].notes
+
+
 def test_training_is_bit_identical_and_traced_once_watched_or_not(tmp_path):
     def result(logdir):
         net = Net()
@@ -46,7 +64,7 @@ def test_training_is_bit_identical_and_traced_once_watched_or_not(tmp_path):
         for _ in range(80):
             loss, gradients = net.train()
             if beholder:
-                beholder.update(arrays=gradients, loss=loss)
+                beholder.update(arrays=gradients, gradients=gradients, loss=loss)
                 time.sleep(0.01)
         return net.kernel.numpy().tobytes(), net.train.experimental_get_tracing_count()
 

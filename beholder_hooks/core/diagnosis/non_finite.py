@@ -28,7 +28,7 @@ class NonFinite:
             self._order = {layer: at for at, layer in enumerate(layers)}
         bad, loss = self._bad(census), census.trip(LOSS)
         loss_is_bad = census.loss is not None and not isfinite(census.loss)
-        is_new = bool(bad) or loss_is_bad or loss is not None
+        is_new = bool(bad) or loss_is_bad or loss is not None or any(trip.tensors for trip in census.trips)
         is_bad = bool(bad) or loss_is_bad or census.last_loss_is_bad
         if self._raging and standing:
             again = self._second_outbreak(census)

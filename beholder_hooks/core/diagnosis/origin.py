@@ -46,7 +46,7 @@ def trace(
         return outbreak(
             tensor=incident.tensor, first_step=dated if incident.stage is Stage.WEIGHT else step, case=REPLAYED
         )
-    if first is not None and first.step < step and first.tensors and _loss_was_finite(census, first):
+    if first is not None and first.tensors and (first.step < step or not bad) and _loss_was_finite(census, first):
         # A device told us late, but its norms still name the gradients that were bad in that step.
         layers, loss = list(map(layer_of, first.tensors)), census.trip(LOSS)
         return outbreak(
