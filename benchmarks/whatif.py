@@ -47,11 +47,19 @@ if __name__ == "__main__":
             tab = page.frame_locator("iframe[src*=whatif]")
             tab.get_by_role("button", name="Load and predict").click()
             tab.locator("dialog").wait_for(state="hidden", timeout=120_000)
-            heading("Action", "Response", "Slowest")
+            heading("Action", "CPU time of the page's thread", "Response", "Slowest")
+            tools = page.context.new_cdp_session(page)
+            tools.send("Performance.enable", {"timeDomain": "threadTicks"})
+
+            def busy() -> float:
+                metrics = tools.send("Performance.getMetrics")["metrics"]
+                return next(each["value"] for each in metrics if each["name"] == "TaskDuration")
 
             def timed(action: str, label: str, event: str, values: list[object] | None = None) -> None:
+                started = busy()
                 times = tab.get_by_label(label, exact=True).evaluate(_TIMED, [event, values])
-                row(action, spread(times, 1, " ms"), f"{max(times):.0f} ms")
+                mean = f"{1000 * (busy() - started) / len(times):.0f} ms"
+                row(action, mean, spread(times, 1, " ms"), f"{max(times):.0f} ms")
 
             timed("Select an example", "All examples", "click")
             tab.get_by_role("tab", name="Performance").click()

@@ -201,12 +201,11 @@ export class Performance {
     const { session } = this;
     const { name, places, truths, rankings } = slice;
     const { count, names } = session.classes;
+    const rates = rankings ? rankings.map((_, model) => this.rates(slice, model)) : [];
     const matrices = session.models.map((_, model) => {
-      const matrix = confusion(
-        truths,
-        places.map((place) => session.decide(place, model)),
-        count,
-      );
+      const own = rates[model];
+      const decided = () => places.map((place) => session.decide(place, model));
+      const matrix = own ? [[own.tn, own.fp], [own.fn, own.tp]] : confusion(truths, decided(), count);
       const sizes = matrix.map((row) => row.reduce((a, b) => a + b));
       const most = rankings ? 2 : Math.min(Number(session.models[0].max_classes) || Infinity, MOST_CLASSES);
       const kept = matrix
@@ -227,7 +226,6 @@ export class Performance {
       );
     });
     if (!rankings || !rankings[0].positives.length || !rankings[0].negatives.length) return matrices;
-    const rates = rankings.map((_, model) => this.rates(slice, model));
     const chart = (title, key, x, y, mark) => lineChart({ title, x, y, square: true, lines: rankings.map(({ curves }) => curves[key]), marks: rates.map((each) => mark(each).map((v) => v || 0)) });
     return [
       el("div", {}, ...matrices),
