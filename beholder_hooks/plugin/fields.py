@@ -48,6 +48,11 @@ class Fields:
     def optional_integer(self, name: str) -> int | None:
         return None if self._values.get(name) in (None, "") else self.integer(name)
 
+    def optional_count(self, name: str) -> int | None:
+        if (count := self.optional_integer(name)) is not None and count < 1:
+            raise self.refusal(name, "1 or more")
+        return count
+
     def places(self, name: str) -> list[int] | None:
         """Such as `3,4,5`. None if absent."""
         if not self.has(name):

@@ -17,7 +17,7 @@ class SourceSections(Mapping[str, Section]):
     """One source's sections, by name. Each is unpacked when it is first asked for."""
 
     def __init__(self, frame: StoredFrame, places: dict[str, int]) -> None:
-        self._frame, self._places = frame, places
+        self.step, self._frame, self._places = frame.step, frame, places
 
     def __getitem__(self, name: str) -> Section:
         return self._frame.section(self._places[name])

@@ -8,12 +8,13 @@ from werkzeug.exceptions import NotFound
 
 from beholder_hooks.core.files.folder import Folder
 from beholder_hooks.core.store.run import takes_in
-from beholder_hooks.core.store.take import Take
+from beholder_hooks.core.store.timeline import Timeline
 from beholder_hooks.plugin import distribution, evidence, health, health_map, recordings, saving, tiles, web
 from beholder_hooks.plugin.event_logs import EventLogs
-from beholder_hooks.plugin.fields import Fields
+from beholder_hooks.plugin.fields import Fields, InputError
 from beholder_hooks.plugin.frame_cache import FrameCache
 from beholder_hooks.plugin.layer_rows import LayerRows
+from beholder_hooks.plugin.parting import Partings
 from beholder_hooks.plugin.pictures import Pictures
 from beholder_hooks.plugin.runs import Runs, take_name
 from beholder_hooks.plugin.screen import Screen
@@ -34,6 +35,7 @@ class BeholderPlugin(base_plugin.TBPlugin):
         self._timelines = Timelines()
         self._states = State(self._runs, self._timelines, frames)
         self._layer_rows = LayerRows()
+        self._partings = Partings()
         self._screen = Screen(frames, self._pictures)
 
     def is_active(self) -> bool:
@@ -60,6 +62,7 @@ class BeholderPlugin(base_plugin.TBPlugin):
             "/recording": web.route("GET", self._recording),
             "/delete_recording": web.route("POST", self._delete_recording),
             "/layers": web.route("GET", self._layers),
+            "/parting": web.route("GET", self._parting),
             "/tiles": web.route("GET", self._tiles),
         }
 
@@ -73,6 +76,7 @@ class BeholderPlugin(base_plugin.TBPlugin):
             layout=query.text("layout", ""),
             pills=query.places("pills"),
             layer=query.text("layer") if query.has("layer") else None,
+            other=(query.text("other_run"), query.text("other_take", "")) if query.has("other_run") else None,
         )
         return web.reply(self._states.describe(asked))
 
@@ -88,7 +92,7 @@ class BeholderPlugin(base_plugin.TBPlugin):
 
     def _frame(self, request: Request) -> Response:
         body = Fields(web.body(request))
-        return web.reply(self._screen.show(self._take(body), body))
+        return web.reply(self._screen.show(self._take(body), body, self._other(body)))
 
     def _value(self, request: Request) -> Response:
         query = Fields(request.args)
@@ -114,8 +118,7 @@ class BeholderPlugin(base_plugin.TBPlugin):
 
     def _health_map(self, request: Request) -> Response:
         query = Fields(request.args)
-        if (rows := query.optional_integer("rows")) is not None and rows < 1:
-            raise query.refusal("rows", "1 or more")
+        rows = query.optional_count("rows")
         return web.reply(health_map.describe(self._take(query), query.text("source"), query.text("filter", ""), rows))
 
     def _evidence(self, request: Request) -> Response:
@@ -139,7 +142,13 @@ class BeholderPlugin(base_plugin.TBPlugin):
 
     def _layers(self, request: Request) -> Response:
         query = Fields(request.args)
-        return web.reply(self._layer_rows.describe(self._take(query), query))
+        return web.reply(self._layer_rows.describe(self._take(query), query, self._other(query)))
+
+    def _parting(self, request: Request) -> Response:
+        query = Fields(request.args)
+        if (other := self._other(query)) is None:
+            raise InputError("the request lacks 'other_run'")
+        return web.reply(self._partings.describe(self._take(query), other))
 
     def _tiles(self, request: Request) -> Response:
         query = Fields(request.args)
@@ -150,5 +159,11 @@ class BeholderPlugin(base_plugin.TBPlugin):
     def _store(self, fields: Fields) -> Folder:
         return self._runs.store(fields.text("run"))
 
-    def _take(self, fields: Fields) -> Take:
+    def _take(self, fields: Fields) -> Timeline:
         return self._timelines.open(self._store(fields), take_name(fields))
+
+    def _other(self, fields: Fields) -> Timeline | None:
+        """The take that a tab compares its own with."""
+        if not fields.has("other_run"):
+            return None
+        return self._timelines.open(self._runs.store(fields.text("other_run")), take_name(fields, "other_take"))

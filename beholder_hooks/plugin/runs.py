@@ -109,7 +109,7 @@ def _split(part: str) -> tuple[str, str]:
     return (label, path) if is_label else ("", part)
 
 
-def take_name(fields: Fields) -> str:
-    if not TAKE_NAME.fullmatch(name := fields.text("take")):
-        raise fields.refusal("take", "the name of a take")
+def take_name(fields: Fields, field: str = "take") -> str:
+    if not TAKE_NAME.fullmatch(name := fields.text(field)):
+        raise fields.refusal(field, "the name of a take")
     return name

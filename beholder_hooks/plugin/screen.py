@@ -1,65 +1,97 @@
 """Answers a tab's request for the sections on its screen, waiting briefly for a new frame."""
 
 import time
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from beholder_hooks.core.data import controls
 from beholder_hooks.core.data.controls import Controls
+from beholder_hooks.core.data.demand import View
 from beholder_hooks.core.data.scene import LOOK_AHEAD
 from beholder_hooks.core.data.section import Section
 from beholder_hooks.core.data.sources import source_of
+from beholder_hooks.core.data.variance import difference
 from beholder_hooks.core.files.cache import Cache
 from beholder_hooks.core.render import images
 from beholder_hooks.core.store.paths import LIVE
 from beholder_hooks.core.store.take import Take
-from beholder_hooks.plugin import checkpoint_runs
+from beholder_hooks.plugin import checkpoint_runs, versus
 from beholder_hooks.plugin.fields import Fields
 from beholder_hooks.plugin.frame_cache import FrameCache, Keyframe
 from beholder_hooks.plugin.pictures import Pictures
-from beholder_hooks.plugin.stock import Stock
+from beholder_hooks.plugin.stock import Room, Stock
 from beholder_hooks.plugin.viewers import views_of
 
 _WAIT, _GLANCE = 0.4, 0.008  # seconds
+
+
+@dataclass(frozen=True)
+class _Asked:
+    views: Sequence[View]
+    look: Controls
+    since: int | None
+    room: Room
+
+    @property
+    def sources(self) -> set[str]:
+        return {source_of(view.name) for view in self.views}
 
 
 class Screen:
     def __init__(self, frames: FrameCache, pictures: Pictures) -> None:
         self._frames = frames
         self._pictures = pictures
+        self._versus = versus.Versus(frames)
         self._uncropped: Cache[Section] = Cache(32_000_000)
 
-    def show(self, take: Take, request: Fields) -> dict[str, Any]:
-        """A picture that the tab says it has comes back as its id alone."""
-        views, look = views_of(request), replace(Controls(), **controls.parse(request.settings("look"))[0])
-        step, since = request.optional_integer("step"), request.optional_integer("since")
-        have, seen = set(request.list_of("have", str, [])), request.text("live", "")
-        if (rows := request.optional_integer("rows")) is not None and rows < 1:
-            raise request.refusal("rows", "1 or more")
+    def show(self, take: Take, request: Fields, other: Take | None = None) -> dict[str, Any]:
+        """A picture that the tab says it has comes back as its id alone. That of the `other` run is inside it."""
+        look = replace(Controls(), **controls.parse(request.settings("look"))[0])
+        room = Room(request.optional_count("rows"), request.optional_count("columns"))
+        asked = _Asked(views_of(request), look, request.optional_integer("since"), room)
+        step, have = request.optional_integer("step"), set(request.list_of("have", str, []))
         if step is None:
-            deadline = time.monotonic() + _WAIT
+            seen, deadline = request.text("live", ""), time.monotonic() + _WAIT
             while repr(take.folder.stamp(LIVE)) == seen and time.monotonic() < deadline:
                 time.sleep(_GLANCE)
         stamp, steps = repr(take.folder.stamp(LIVE)), take.steps()
-        names, sources = {view.name for view in views}, {source_of(view.name) for view in views}
-        stored = self._frames.newest(take, steps, sources, step)
-        stored = checkpoint_runs.in_detail(take.folder, stored, views, look.mode if since is None else "current")
-        live = self._live(take, names, look.mode) if step is None and since is None else []
-        stock = Stock(self._frames, stored, live, rows)
-        if since is None:
-            shown = list(filter(None, map(stock.section, views)))
+        if other and step is None:
+            step = versus.last_in_common(steps, other.steps())
+        stored = [self._frames.newest(take, steps, asked.sources, step)]
+        own = self._stock(take, stored[0], asked, is_live=step is None and not other)
+        if other:
+            stored.append(self._versus.beside(stored[0], other, asked.sources))
+            shown = self._compared(own, other, stored, asked, as_difference=bool(request.text("difference", "")))
         else:
-            earlier = self._frames.first_with(take, [each for each in steps if each >= since][:LOOK_AHEAD], sources)
-            earlier = checkpoint_runs.in_detail(take.folder, earlier, views)
-            shown = list(filter(None, (stock.change(view, Stock(self._frames, earlier, [], rows)) for view in views)))
+            shown = [[section] for view in asked.views if (section := own.section(view))]
         joint = _joint_extent(shown, stored, look.range) if look.scaling == "all" else {}
-        pictures = []
-        for section in shown:
-            scale = images.scale_of(section, joint.get(section.mode), look.range)
-            picture = self._pictures.describe(section, images.colormap_of(section, look), scale)
-            pictures.append({"id": picture["id"], "name": section.name} if picture["id"] in have else picture)
-        return {"live": stamp, "pictures": pictures}
+        return {"live": stamp, "pictures": [self._picture(sections, joint, look, have) for sections in shown]}
+
+    def _stock(self, take: Take, stored: Keyframe, asked: _Asked, is_live: bool = False) -> Stock:
+        views, mode = asked.views, asked.look.mode
+        if asked.since is None:
+            live = self._live(take, (view.name for view in views), mode) if is_live else []
+            return Stock(self._frames, checkpoint_runs.in_detail(take.folder, stored, views, mode), asked.room, live)
+        later = [step for step in take.steps() if step >= asked.since]
+        keyframes = stored, self._frames.first_with(take, later[:LOOK_AHEAD], asked.sources)
+        now, then = (checkpoint_runs.in_detail(take.folder, each, views) for each in keyframes)
+        return Stock(self._frames, now, asked.room, earlier=Stock(self._frames, then, asked.room))
+
+    def _compared(
+        self, own: Stock, other: Take, stored: list[Keyframe], asked: _Asked, as_difference: bool
+    ) -> list[list[Section]]:
+        names = self._versus.names(*stored)
+        twins = {view: View(names[view.name], view.region) for view in asked.views if view.name in names}
+        theirs, shown = self._stock(other, stored[1], replace(asked, views=list(twins.values()))), []
+        for view in asked.views:
+            if a := own.unfitted(view):
+                b = theirs.unfitted(twins[view]) if view in twins else None
+                if as_difference:
+                    a, b = self._frames.made(partial(difference, a, b)), None
+                shown.append([own.fitted(each, view, like=a.shape) for each in (a, b) if each])
+        return shown
 
     def _live(self, take: Take, names: Iterable[str], mode: str) -> list[Section]:
         """With each tensor's last picture from before it was zoomed into: a paused run has no other to go back to."""
@@ -69,11 +101,25 @@ class Screen:
         earlier = filter(None, (self._uncropped.get((folder, name)) for name in names))
         return [each for each in dict.fromkeys([*live, *earlier]) if each.mode in (mode, "current")]
 
+    def _picture(
+        self, sections: list[Section], joint: dict[str, images.Extent | None], look: Controls, have: set[str]
+    ) -> dict[str, Any]:
+        """Of one section, or of the same one in two runs, on one scale."""
+        described = []
+        for section in sections:
+            alike = (each for each in sections if each.mode == section.mode)
+            scale = images.scale_of(section, joint.get(section.mode) or images.joint_extent(alike, look.range))
+            picture = self._pictures.describe(section, images.colormap_of(section, look), scale)
+            described.append({"id": picture["id"], "name": section.name} if picture["id"] in have else picture)
+        return described[0] | ({"other": described[1]} if described[1:] else {})
 
-def _joint_extent(shown: list[Section], stored: Keyframe, fit: str) -> dict[str, images.Extent | None]:
+
+def _joint_extent(shown: list[list[Section]], stored: list[Keyframe], fit: str) -> dict[str, images.Extent | None]:
     """For each mode on screen. Sections off screen count too, or the colours would change with scrolling."""
-    names = {section.name for section in shown}
-    sources = set(map(source_of, names))
-    others = [each for source in sources & stored.keys() for name, each in stored[source].items() if name not in names]
-    modes = {section.mode for section in shown}
-    return {mode: images.joint_extent((each for each in (*shown, *others) if each.mode == mode), fit) for mode in modes}
+    sections = [section for each in shown for section in each]
+    names, modes = {section.name for section in sections}, {section.mode for section in sections}
+    for source in set(map(source_of, names)):
+        sections += [
+            each for run in stored for name, each in run.get(source, dict[str, Section]()).items() if name not in names
+        ]
+    return {mode: images.joint_extent((each for each in sections if each.mode == mode), fit) for mode in modes}

@@ -41,6 +41,7 @@ class Question:
     layout: str  # the id of the list of sections that it already has
     pills: Sequence[int] | None  # the places in that list whose pills it wants; None for all
     layer: str | None = None  # whose weights, gradients and activations it lists, instead of a source
+    other: tuple[str, str] | None = None  # the run to compare with, and its take or else "" for the newest
 
 
 class State:
@@ -74,6 +75,7 @@ class State:
             "takes": takes,
             "take": take.name,
             "controls": asdict(settings),
+            "other": asked.other and self._other(*asked.other, problems),
             "unwritable": store.why_unwritable(),
             "palettes": _palettes(settings),
         }
@@ -85,6 +87,14 @@ class State:
         except StoreError as error:
             problems.append(str(error))
         return described | checkpoint_runs.describe(store, asked.step, problems) | {"problems": problems}
+
+    def _other(self, run: str, take: str, problems: list[str]) -> dict[str, str] | None:
+        """None if there is no such run or take."""
+        if run not in self._runs.names(run):
+            return None
+        takes = take_names(store := self._runs.store(run))
+        checkpoint_runs.describe(store, None, problems)  # which starts the reading
+        return {"run": run, "take": take or takes[-1]} if takes and take in ("", *takes) else None
 
     def _controls(self, store: Folder, take: Take) -> tuple[Controls, list[str]]:
         try:

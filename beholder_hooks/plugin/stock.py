@@ -4,47 +4,65 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from beholder_hooks.core.data import lora
 from beholder_hooks.core.data.demand import View
+from beholder_hooks.core.data.layout import Shape
 from beholder_hooks.core.data.sampling import IMAGE, THUMBNAIL, Limit, Region, limit_for
 from beholder_hooks.core.data.section import Section, narrow
-from beholder_hooks.core.data.sources import FRAME, source_of
+from beholder_hooks.core.data.sources import source_of
 from beholder_hooks.core.data.variance import change_since
 from beholder_hooks.plugin.frame_cache import FrameCache, Keyframe
 
 
-class Stock:
-    """`rows` is the most that the tab has room for in a picture that is not zoomed."""
+class Room(NamedTuple):
+    """The most that a tab can show of a picture that is not zoomed, if that is less than usual."""
 
-    def __init__(self, frames: FrameCache, stored: Keyframe, live: Iterable[Section], rows: int | None) -> None:
-        self._frames, self._stored, self._rows = frames, stored, rows
+    rows: int | None = None
+    columns: int | None = None
+
+
+class Stock:
+    """With an `earlier` keyframe, its sections are the change since then."""
+
+    def __init__(
+        self,
+        frames: FrameCache,
+        stored: Keyframe,
+        room: Room,
+        live: Iterable[Section] = (),
+        earlier: "Stock | None" = None,
+    ) -> None:
+        self._frames, self._stored, self._room, self._earlier = frames, stored, room, earlier
         self._live: defaultdict[str, dict[Region | None, Section]] = defaultdict(dict)
         for section in live:
             self._live[section.name].setdefault(section.region, section)
 
     def section(self, view: View) -> Section | None:
+        section = self.unfitted(view)
+        return section and self.fitted(section, view)
+
+    def unfitted(self, view: View) -> Section | None:
+        """All that is stored of it. Those are subtracted, because they have most indices in common."""
         keyframe = self._of_source(view.name).get(view.name)
         if keyframe is None and lora.is_update(view.name):
-            return self._update(view)
-        section = self._from_live(view, keyframe)
-        # A close-up that is all that is wanted, or that the page only has to shift, goes as it is.
-        if (
-            section
-            and section.region
-            and _same_size(section.region, view.region)
-            and section.sample.size <= IMAGE.values
-        ):
-            return section
-        return self._narrowed(section or keyframe, view)
+            section = self._update(view)
+        else:
+            section = self._from_live(view, keyframe) or keyframe
+        if section and self._earlier:
+            return self._frames.made(partial(change_since, section, self._earlier.unfitted(view)))
+        return section
 
-    def change(self, view: View, earlier: "Stock") -> Section | None:
-        """Since the keyframe of `earlier`. Whole samples are subtracted, because those have most indices in common."""
-        now, then = (each._of_source(view.name).get(view.name) for each in (self, earlier))
-        if is_update := now is None:
-            now, then = self.section(view), earlier.section(view)
-        change = now and self._frames.made(partial(change_since, now, then))
-        return change if is_update else self._narrowed(change, view)
+    def fitted(self, section: Section, view: View, like: Shape | None = None) -> Section:
+        """The part that was asked for. A region is of a tensor of the shape `like`, if that is another."""
+        region = view.region
+        if section.region and _same_size(section.region, region) and section.sample.size <= IMAGE.values:
+            return section  # the very close-up, or one that the page only has to shift
+        if region and region != THUMBNAIL and not region.shape and like not in (None, section.shape):
+            region = region._replace(shape=like or ())
+        channels = section.sample.shape[2] if section.axes.kind == "image" else 1
+        return self._frames.made(partial(narrow, section, self._limit(view, channels), region))
 
     def _from_live(self, view: View, keyframe: Section | None) -> Section | None:
         """While a run is paused, or between its steps, the picture that was asked for may not exist."""
@@ -70,13 +88,14 @@ class Stock:
         (a, b), base = max(pairs, key=lambda pair: pair[0].step), stored.get(lora.base_name(view.name))
         return self._frames.made(partial(lora.merged, view.name, a, b, base, self._limit(view), view.region))
 
-    def _narrowed(self, section: Section | None, view: View) -> Section | None:
-        return section and self._frames.made(partial(narrow, section, self._limit(view), view.region))
-
-    def _limit(self, view: View) -> Limit:
-        limit = limit_for(*view)
-        is_cramped = self._rows and view.region is None and view.name != FRAME
-        return replace(limit, rows=min(limit.rows, self._rows or 1)) if is_cramped else limit
+    def _limit(self, view: View, channels: int = 1) -> Limit:
+        limit, (rows, columns) = limit_for(*view), self._room
+        if view.region is None and rows:
+            limit = replace(limit, rows=min(limit.rows, rows))
+        if view.region != THUMBNAIL and columns:
+            most = columns * channels
+            limit = replace(limit, columns=min(limit.columns, most), vector=limit.vector and min(limit.vector, most))
+        return limit
 
     def _of_source(self, name: str) -> Mapping[str, Section]:
         return self._stored.get(source_of(name)) or {}

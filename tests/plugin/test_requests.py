@@ -64,7 +64,9 @@ def server(tmp_path_factory):
             "classes": ["a"],
         },
     }
-    good["frame"] |= {"since": 0, "rows": 40}
+    other = {"other_run": ".", "other_take": take["take"]}
+    good["frame"] |= {"since": 0, "rows": 40, "columns": 40, "difference": "yes", **other}
+    good |= {"state": good["state"] | other, "layers": good["layers"] | other, "parting": take | other}
     good["value"] = {"picture": send("frame", good["frame"]).json["pictures"][0]["id"], "row": 0, "column": 0}
     return SimpleNamespace(send=send, good=good, apps=apps, root=root)
 

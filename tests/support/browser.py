@@ -70,9 +70,9 @@ class Tab:
             steps.append(self.step(name))
         return steps[-1]
 
-    def blocks(self, name, rows, columns, chunk=(1, 1)):
+    def blocks(self, name, rows, columns, chunk=(1, 1), pane=0):
         """The colour of each block as the screen shows it. Fails unless every block is of one colour."""
-        canvas = self.section(name).locator(".picture canvas")
+        canvas = self.section(name).locator(".picture canvas").nth(pane)
         self.page.mouse.move(0, 0)
         canvas.scroll_into_view_if_needed()
         box = {side: int(length + 0.5) for side, length in canvas.bounding_box().items()}  # as the browser snaps it
@@ -85,13 +85,13 @@ class Tab:
         assert (blocks == blocks[:, :1, :, :1]).all()
         return blocks[:, 0, :, 0]
 
-    def shows(self, name, expected, chunk=(1, 1)):
+    def shows(self, name, expected, chunk=(1, 1), pane=0):
         """Waits until the section has these colours."""
         self.step(name)
 
         def matches():
             try:
-                return np.abs(self.blocks(name, *expected.shape[:2], chunk) - expected).max() <= 8
+                return np.abs(self.blocks(name, *expected.shape[:2], chunk, pane) - expected).max() <= 8
             except (ValueError, AssertionError):  # still a picture of another size
                 return False
 

@@ -1,4 +1,4 @@
-"""Pictures of how values move: their variance over consecutive steps, their last change, or that since a keyframe."""
+"""Pictures of how values move: over consecutive steps, since a keyframe, or from one run to another."""
 
 from collections import deque
 from collections.abc import Hashable, Mapping, Sequence
@@ -8,7 +8,7 @@ import numpy as np
 
 from beholder_hooks.core.data.controls import Controls
 from beholder_hooks.core.data.section import Section, overlap, relative_size, rms_of, with_details
-from beholder_hooks.core.data.sources import FRAME
+from beholder_hooks.core.data.sources import ACTIVATIONS, FRAME, source_of
 
 MOST_VALUES = 8_000_000  # in all windows together: 32 MB of float32, 64 MB of float64
 
@@ -82,14 +82,33 @@ def change_since(section: Section, earlier: Section | None) -> Section:
         return _noted(section, "current values: the keyframe to compare with does not have them")
     if earlier.step == section.step:
         return _noted(section, "current values: this is the keyframe to compare with")
+    label = f"change from step {earlier.step:,} to {section.step:,}"
+    return _subtracted(parts, label, "the RMS then", *_shape_note((earlier, section)))
+
+
+def difference(a: Section, b: Section | None) -> Section:
+    """Of one tensor in two runs, under the name that it has in `a`. Where there is none, `a` with the reason."""
+    if b is None or a.name == FRAME:
+        return _noted(a, "A's values: " + ("a frame has no difference" if b else "B has no picture of it here"))
+    is_alike = a.shape == b.shape or source_of(a.name) == ACTIVATIONS
+    if not (is_alike and a.mode == b.mode and (parts := overlap([a, b]))):
+        why = "B has no values to subtract them from" if is_alike else f"B's shape is {list(b.shape)}"
+        return _noted(a, f"A's values: {why}")
+    label = f"B at step {b.step:,} minus A at step {a.step:,}"
+    cropped = [f"B's shape is {list(b.shape)}, so only the indices that both have"] * (a.shape != b.shape)
+    return _subtracted([parts[0], replace(parts[0], sample=parts[1].sample)], label, "A's RMS", *cropped)
+
+
+def _subtracted(parts: Sequence[Section], label: str, first: str, *notes: str) -> Section:
+    """The second minus the first, and how large that is next to it."""
     with np.errstate(all="ignore"):
         values = np.asarray(_change([part.sample for part in parts]))
-    size = relative_size(rms_of(values), parts[0]) if values.any() else None
-    how = ": none" if size is None else size and f": {'about ' * bool(parts[1].sampled)}{size} of the RMS then"
-    label = f"change from step {earlier.step:,} to {section.step:,}{how}"
-    return _noted(
-        replace(with_details(parts[1], ()), sample=values, mode="change"), label, *_shape_note((earlier, section))
-    )
+    is_sampled = bool(parts[1].sampled)
+    if not values.any():
+        label += ": none" + " in the sample" * is_sampled
+    elif size := relative_size(rms_of(values), parts[0]):
+        label += f": {'about ' * is_sampled}{size} of {first}"
+    return _noted(replace(with_details(parts[1], ()), sample=values, mode="change"), label, *notes)
 
 
 def _noted(section: Section, *notes: str) -> Section:
@@ -115,7 +134,8 @@ def _variance(samples: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def _change(samples: Sequence[np.ndarray]) -> np.ndarray:
-    return np.subtract(samples[-1], samples[0], dtype=np.float32 if samples[0].dtype == np.float32 else np.float64)
+    is_narrow = samples[0].dtype == samples[-1].dtype == np.float32
+    return np.subtract(samples[-1], samples[0], dtype=np.float32 if is_narrow else np.float64)
 
 
 def _label(window: Window, controls: Controls) -> str:

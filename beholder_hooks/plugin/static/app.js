@@ -3,6 +3,7 @@
 import { onPaste, readAddress, writeAddress } from "./address.js";
 import { get } from "./api.js";
 import { Checks } from "./checks.js";
+import { Comparison } from "./comparison.js";
 import { el } from "./dom.js";
 import { Feed } from "./feed.js";
 import { Findings } from "./findings.js";
@@ -49,9 +50,10 @@ export class App {
     this.healthMap = new HealthMap(this);
     this.welcome = welcome();
     this.pickers = new Pickers(this);
+    this.comparison = new Comparison(this);
     const side = [this.pickers.node, this.panel.node, this.recording.node, this.outline.node, this.recording.list];
     this.aside = el("aside", { hidden: true }, ...side);
-    const top = [this.status.node, ...this.findings.nodes, this.healthMap.node];
+    const top = [this.status.node, this.comparison.node, ...this.findings.nodes, this.healthMap.node];
     const main = el("main", {}, ...top, this.welcome, this.overview.node, ...this.sections.nodes, this.timeline.node);
     root.append(this.aside, main, tooltip.node);
     onPaste((address) => this.follow(address));
@@ -88,12 +90,27 @@ export class App {
     return this.view.since === "start" ? (this.state.steps?.[0] ?? null) : this.view.since;
   }
 
+  /** The run that this one is compared with, as requests name it; or null. */
+  get other() {
+    const { other } = this.state;
+    return other && this.view.versus !== null ? { other_run: other.run, other_take: other.take } : null;
+  }
+
+  get isSideBySide() {
+    return this.other !== null && !this.view.asDifference;
+  }
+
+  /** Whether the pictures come from keyframes, even while the trainer runs. */
+  get isFromKeyframes() {
+    return this.view.step !== null || this.since !== null || this.other !== null;
+  }
+
   async poll(signal) {
     if (!isVisible()) return 200;
     await this.saver.flush();
-    const { run, take, step, layer } = this.view;
+    const { run, take, step, layer, versus, versusTake } = this.view;
     const brief = { layout: this.state.layout, pills: this.page === "overview" ? "" : this.sections.placesNearScreen().join() };
-    const state = await get("state", { run, take, step, layer, look: JSON.stringify(this.look), ...brief });
+    const state = await get("state", { run, take, step, layer, other_run: versus, other_take: versusTake, look: JSON.stringify(this.look), ...brief });
     if (signal.aborted) return 0; // it answers an older question
     this.reconnected();
     if (state.run && this.isAnother(state)) return 0;
@@ -103,7 +120,7 @@ export class App {
     if (state.run !== before.run || state.take !== before.take) this.pictureStep = null;
     if (state.run) this.reconcile(state);
     this.update();
-    const key = ({ run, take, controls, state }) => JSON.stringify([run, take, controls, state]);
+    const key = ({ run, take, controls, state, other }) => JSON.stringify([run, take, controls, state, other]);
     if (key(state) !== key(before)) this.feed.refresh();
     return STATE_MS;
   }
@@ -121,9 +138,9 @@ export class App {
     }
     const other = standIn(this.view, state);
     if (!other) return false;
-    [this.notice, this.awaited] = [other.notice, other.view.run === this.view.run ? null : this.link];
+    [this.notice, this.awaited] = [other.notice, state.run === (this.view.run ?? state.run) ? null : this.link];
     this.link = this.wanted = null;
-    this.tookTake = false;
+    if ("take" in other.view) this.tookTake = false;
     this.view = { ...this.view, ...other.view };
     return true;
   }
@@ -149,6 +166,7 @@ export class App {
     this.status.update();
     this.timeline.update();
     this.findings.update(state);
+    this.comparison.update();
     this.checks.update(state.checks ?? []);
     this.healthMap.update(state);
     this.overview.update(Boolean(state.run) && page === "overview");
@@ -169,8 +187,9 @@ export class App {
     const { colormap, scaling, range } = state.controls;
     const { run, step, filter, layer, since } = view;
     const take = view.take ?? (step === null ? null : state.take); // a step means little without its take
+    const versus = this.other && { versus: view.versus, versus_take: view.versusTake, show: view.asDifference ? "difference" : null };
     const position = page === "overview" ? {} : this.sections.position();
-    writeAddress({ run, take, step, view: page, layer, filter, since, source: state.source, colormap, scaling, range, ...position });
+    writeAddress({ run, take, step, view: page, layer, filter, since, source: state.source, colormap, scaling, range, ...versus, ...position });
   }
 
   /** Scrolls to a section, switching to its source in this tab if need be. */
@@ -186,7 +205,8 @@ export class App {
     this.tookTake = take !== null;
     this.awaited = null;
     const layer = run === this.state.run ? this.view.layer : null;
-    this.go({ run, take, step: null, layer, since: this.view.since === null ? null : "start" });
+    const versus = run === this.view.versus && !this.view.versusTake ? { versus: this.state.run } : {}; // they swap
+    this.go({ run, take, step: null, layer, ...(run === this.state.run ? {} : versus), since: this.view.since === null ? null : "start" });
   }
 
   /** Goes where the user has asked to. Whatever was playing must not carry them off again. */
@@ -243,7 +263,7 @@ export class App {
     const { state, unwritable, controls } = this.state;
     if (this.state.checkpoints !== undefined) return "is not in this picture";
     if (!["live", "checking", "stalled"].includes(state) || unwritable) return "needs a live trainer";
-    if (this.view.step !== null || this.since !== null) return "is not stored in keyframes";
+    if (this.isFromKeyframes) return "is not stored in keyframes";
     return !controls.fps ? "comes when you end the pause" : state === "stalled" ? "comes with the next step" : "";
   }
 }

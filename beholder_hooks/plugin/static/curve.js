@@ -38,11 +38,15 @@ export class Curve {
   async fetch(signal) {
     const { run, take } = this.app.state;
     if (!isVisible() || !take) return 200;
-    [this.run, this.take] = [run, take];
-    const reply = await get("scalars", { run, take, tag: this.tag, smoothing: this.smoothing.value });
+    const { other } = this.app;
+    const smoothing = this.smoothing.value;
+    this.asked = JSON.stringify([run, take, other]);
+    const reply = await get("scalars", { run, take, tag: this.tag, smoothing });
+    const theirs = other && (await get("scalars", { run: other.other_run, take: other.other_take, tag: reply.tag, smoothing }));
     if (signal.aborted) return 0;
     this.app.report("scalars", null);
     [this.lines, this.byTime, this.notes] = [reply.lines, reply.byTime, reply.notes];
+    if (theirs) this.overlay(theirs.tag === reply.tag ? theirs : { lines: [], notes: ["has no such curve"] });
     this.node.hidden = !reply.tags.length;
     setOptions(this.tags, reply.tags, reply.tag);
     this.plot.setAttribute("aria-label", `${reply.tag} against step`);
@@ -50,10 +54,19 @@ export class Curve {
     return REFRESH_MS;
   }
 
+  /** Adds the lines of the run that this one is compared with. */
+  overlay({ lines, notes }) {
+    const named = (each, run) => each.map((line) => ({ ...line, run, name: each.length > 1 ? `${run} ${line.name}` : run }));
+    this.lines = [...named(this.lines, "A"), ...named(lines, "B")];
+    const goesOn = lines.some(({ steps }) => steps.at(-1) > this.last) && "goes on beyond A";
+    this.notes = [...this.notes, ...[goesOn, ...notes].filter(Boolean).map((note) => `B ${note}`)];
+  }
+
   update(first, last) {
     [this.first, this.last] = [first, last];
-    if (this.run !== undefined && (this.run !== this.app.state.run || this.take !== this.app.state.take)) {
-      this.run = undefined;
+    const { state, other } = this.app;
+    if (this.asked !== undefined && this.asked !== JSON.stringify([state.run, state.take, other])) {
+      this.asked = undefined;
       this.lines = [];
       this.loop.hurry();
     }
@@ -66,7 +79,7 @@ export class Curve {
 
   draw() {
     if (this.node.hidden || this.first === undefined) return;
-    const inView = (line) => line.values.filter((v, at) => typeof v === "number" && line.steps[at] >= this.first);
+    const inView = (line) => line.values.filter((v, at) => typeof v === "number" && line.steps[at] >= this.first && (!line.run || line.steps[at] <= this.last));
     const values = this.lines.flatMap(inView);
     this.extent = [Math.min(...values), Math.max(...values)];
     const least = Math.min(...values.filter((value) => value > 0));
@@ -83,7 +96,7 @@ export class Curve {
         return `${joined ? "L" : "M"}${this.x(steps[at]).toFixed(1)} ${y(value).toFixed(1)}${joined ? "" : "h0"}`;
       }).join("");
     const lines = this.lines.flatMap((line, at) =>
-      ["values", "smoothed"].map((kind) => svg("path", { class: `${kind} line${at % 3}`, d: path(line, line[kind]), ...colour(at) })),
+      ["values", "smoothed"].map((kind) => svg("path", { class: `${kind} line${line.run ? Number(line.run === "B") : at % 3}`, d: path(line, line[kind]), ...(line.run ? {} : colour(at)) })),
     );
     const { step } = this.app.view;
     const cursor = step === null ? [] : [svg("path", { class: "cursor", d: `M${this.x(step)} 0V${HEIGHT}` })];
@@ -98,7 +111,7 @@ export class Curve {
     const step = Math.round(this.first + clamp(clientX - box.left, 0, box.width) * perPixel);
     const points = this.lines.flatMap(({ name, steps, values }) => steps.map((s, at) => ({ name, step: s, value: values[at] })));
     const nearness = (value) => -Math.abs((this.y(value) * box.height) / HEIGHT - (clientY - box.top));
-    const height = ({ value }) => (typeof value !== "number" ? Infinity : this.lines.length > 3 ? nearness(value) : value);
+    const height = ({ value }) => (typeof value !== "number" ? Infinity : this.lines.length > 3 || this.app.other ? nearness(value) : value);
     const near = points.filter((point) => Math.abs(point.step - step) <= REACH * perPixel);
     return near.reduce((a, b) => (height(b) > height(a) ? b : a), near[0] ?? { step });
   }

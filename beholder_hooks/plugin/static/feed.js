@@ -49,10 +49,13 @@ export class Feed {
       take: state.take,
       step: view.step,
       sections: sections.map((section) => section.request()),
-      have: sections.map((section) => section.picture?.id).filter(Boolean),
+      have: sections.flatMap(({ picture, twin }) => [picture?.id, twin?.picture?.id]).filter(Boolean),
       look: { colormap, scaling, range, mode },
       since,
-      rows: screen.rows,
+      rows: screen.room?.rows,
+      columns: screen.room?.columns,
+      ...app.other,
+      difference: view.asDifference ? "yes" : null,
       live: this.live,
     };
     [this.fetching, this.stale] = [this.live === null || view.step !== null, false];
@@ -66,7 +69,7 @@ export class Feed {
       this.fetching = false;
     }
     if (this.stale) return 0;
-    if (view.step !== null || state.state === "ended") return 1000;
+    if (app.isFromKeyframes || state.state === "ended") return 1000;
     return 500 / Math.max(fps, 2) - (performance.now() - started);
   }
 
@@ -78,9 +81,8 @@ export class Feed {
   }
 
   async renewLease() {
-    const { state, view, screen, since } = this.app;
-    const following = view.step === null && since === null;
-    const watching = isVisible() && following && state.state && state.state !== "ended" && !state.unwritable;
+    const { state, screen, isFromKeyframes } = this.app;
+    const watching = isVisible() && !isFromKeyframes && state.state && state.state !== "ended" && !state.unwritable;
     const sections = watching ? screen.onScreen().filter(({ isStill }) => !isStill).map((section) => section.request()) : [];
     if (this.leased && (!sections.length || this.leased.run !== state.run)) await this.release();
     if (sections.length) {

@@ -7,6 +7,6 @@ import { followTheme } from "./host.js";
 export async function render() {
   document.documentElement.lang = "en";
   followTheme();
-  await Promise.all(["theme.css", "beholder.css", "overview.css"].map((name) => addStylesheet(new URL(name, import.meta.url))));
+  await Promise.all(["theme.css", "beholder.css", "overview.css", "comparison.css"].map((name) => addStylesheet(new URL(name, import.meta.url))));
   new App(document.body);
 }

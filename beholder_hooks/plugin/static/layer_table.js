@@ -22,11 +22,12 @@ const STRETCH = 40; // rows; the page holds the one that is on screen and those 
  * @property {(number | string)[]} values
  * @property {(number | string)[]} heights
  *
- * @typedef {{name: string, label: string, trains: boolean | null, cells: Record<string, Cell | undefined>}} Row
+ * @typedef {{name: string, label: string, trains: boolean | null, unmatched: boolean, cells: Record<string, Cell | undefined>}} Row
  * @typedef {{key: string, title: string, meaning: string, step?: number | null}} Column
  *
  * @typedef {object} Table
  * @property {number | null} step
+ * @property {boolean} ratios Of another run's figures to this one's.
  * @property {string[]} notes
  * @property {Column[]} columns
  * @property {number} total
@@ -74,7 +75,7 @@ export class LayerTable {
     const { state, view } = this.app;
     const first = Math.max(Math.floor(this.box.scrollTop / this.rowHeight / STRETCH) - 1, 0) * STRETCH;
     const rows = { sort: this.sort, unusual: this.onlyUnusual.checked ? "only" : "", first, count: 4 * STRETCH };
-    return { run: state.run, take: state.take, step: view.step, filter: view.filter, ...rows };
+    return { run: state.run, take: state.take, step: view.step, filter: view.filter, ...this.app.other, ...rows };
   }
 
   /** @param {boolean} isShown */
@@ -105,12 +106,13 @@ export class LayerTable {
   }
 
   /** @param {Table} table */
-  draw({ step, notes, columns, total, first, rows, unusual, marks }) {
+  draw({ step, ratios, notes, columns, total, first, rows, unusual, marks }) {
     const shown = [NAMES, ...columns.filter((column) => column.step !== null)];
     const { rowHeight } = this;
     fill(this.head, [shown.map(({ key }) => key), this.sort], () => shown.map((column) => this.heading(column)));
     this.table.style.setProperty("--row", `${rowHeight}px`);
     this.table.style.paddingBottom = `${Math.max(total - first - rows.length, 0) * rowHeight}px`;
+    this.table.classList.toggle("ratios", ratios);
     this.table.ariaRowCount = total + 1;
     const names = rows.map(({ name }) => name);
     const above = () => el("tr", { className: "above", "aria-hidden": true, style: `height: ${first * rowHeight}px` });
@@ -122,8 +124,9 @@ export class LayerTable {
     setText(this.unusual, `Only the ${format.counted(unusual, "unusual layer")}`);
     const hasEstimates = rows.some(({ cells }) => Object.values(cells).some((cell) => cell?.estimated));
     const remarks = [
-      shown.length > 1 && `${format.counted(total, "layer")} at step ${format.count(step)}.`,
-      shown.length > 1 && !unusual && "None is unusual.",
+      shown.length > 1 &&
+        `${format.counted(total, "layer")}${ratios ? ", B over A," : ""} at step ${format.count(step)}.`,
+      shown.length > 1 && !unusual && (ratios ? "None is 4 times apart." : "None is unusual."),
       ...notes,
       hasEstimates && "~ is from a sample.",
     ];
@@ -158,7 +161,7 @@ export class LayerTable {
    * @param {Column[]} columns
    * @param {string | undefined} reasons
    */
-  fillRow(node, { trains, cells }, columns, reasons) {
+  fillRow(node, { trains, unmatched, cells }, columns, reasons) {
     node.classList.toggle("fixed", trains === false);
     setText(node.firstChild.lastChild, reasons ?? "");
     while (node.children.length > columns.length + 1) node.lastChild.remove();
@@ -167,7 +170,8 @@ export class LayerTable {
       box.dataset.column = key;
       box.className = `${cell?.unusual ? "unusual" : ""} ${cell?.stale ? "stale" : ""}`;
       box.title = cell ? describe(cell) : "";
-      fill(box, cell ?? null, () => (cell ? [content(cell)] : []));
+      const absence = unmatched && !at ? [el("small", {}, "only in A")] : [];
+      fill(box, cell ?? unmatched, () => (cell ? [content(cell)] : absence));
     });
   }
 }

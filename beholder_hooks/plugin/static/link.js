@@ -5,7 +5,7 @@ import { nearest } from "./timeline.js";
 
 /**
  * @typedef {Record<string, string | undefined>} Address
- * @typedef {{run: string, take: string, steps: number[], sources: string[], sections?: {name: string}[]}} Shown
+ * @typedef {{run: string, take: string, steps: number[], sources: string[], sections?: {name: string}[], other: object | null}} Shown
  */
 
 /** @param {string | undefined} text */
@@ -13,7 +13,8 @@ const wholeNumber = (text) => (/^-?\d{1,18}$/.test(text ?? "") ? Number(text) : 
 
 /** @param {Address} address */
 export function parseLink(address) {
-  const { run = null, take = null, step, filter = "", layer = null, view, since, at, zoom, ...look } = address;
+  const { run = null, take = null, step, filter = "", layer = null, view, since, at, zoom, ...rest } = address;
+  const { versus = null, versus_take: versusTake = null, show, ...look } = rest;
   const unnamed = at || step || look.source ? "tensors" : null;
   return {
     view: {
@@ -24,6 +25,9 @@ export function parseLink(address) {
       page: view === "overview" || view === "tensors" ? view : unnamed,
       layer,
       since: since === "start" ? since : wholeNumber(since),
+      versus,
+      versusTake,
+      asDifference: show === "difference",
     },
     look,
     wanted: at ? { name: at, closeUp: zoom?.split(",").map(Number) } : null,
@@ -32,7 +36,7 @@ export function parseLink(address) {
 
 /**
  * If the server has answered for another run or take than the one asked for: the view to go on with, and why.
- * @param {{run: string | null, take: string | null}} view
+ * @param {{run: string | null, take: string | null, versus: string | null, versusTake: string | null}} view
  * @param {Shown} state
  */
 export function standIn(view, state) {
@@ -40,6 +44,13 @@ export function standIn(view, state) {
   if (view.run !== null && view.run !== state.run) {
     const notice = `There is no run \`${view.run}\` in this log directory. This is \`${state.run}\`.`;
     return { view: { ...newest, layer: null }, notice };
+  }
+  if (view.versus !== null && !state.other) {
+    const lack = view.versusTake ? `take \`${view.versusTake}\` of` : "run";
+    return {
+      view: { versus: null, versusTake: null },
+      notice: `There is no ${lack} \`${view.versus}\` to compare with.`,
+    };
   }
   if (view.take === null || view.take === state.take) return null;
   return {

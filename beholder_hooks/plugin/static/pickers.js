@@ -49,7 +49,13 @@ export class Pickers {
     this.fullName = el("span", { className: "full-name" });
     this.takeLabel = el("label", { className: "picker" }, "Take", this.takes);
     const runLabel = el("label", { className: "picker" }, "Run", this.runs);
-    this.node = el("div", {}, runLabel, this.fullName, this.takeLabel);
+    this.others = el("select", { "aria-label": "Compare with" });
+    this.others.onchange = () => {
+      const [versus = null, versusTake = null] = JSON.parse(this.others.value);
+      app.go({ versus, versusTake });
+    };
+    this.otherLabel = el("label", { className: "picker" }, "vs", this.others);
+    this.node = el("div", {}, runLabel, this.fullName, this.takeLabel, this.otherLabel);
     this.shortened = { key: "", names: [""] };
   }
 
@@ -69,5 +75,15 @@ export class Pickers {
     const isNewest = !tookTake && state.take === takes.at(-1);
     setOptions(this.takes, [["", "Newest"], ...moments], isNewest ? "" : (view.take ?? ""));
     this.takeLabel.hidden = takes.length < 2;
+    const chosen = JSON.stringify(view.versus === null ? [] : [view.versus, view.versusTake]);
+    const rivals = [
+      ...options.filter(([run]) => run !== state.run).map(([run, label]) => [JSON.stringify([run, null]), label]),
+      ...moments
+        .filter(([take]) => take !== state.take)
+        .map(([take, when]) => [JSON.stringify([state.run, take]), when]),
+    ];
+    if (view.versus !== null && !rivals.some(([value]) => value === chosen)) rivals.push([chosen, view.versus]);
+    setOptions(this.others, [["[]", view.versus === null ? "Compare with…" : "No comparison"], ...rivals], chosen);
+    this.otherLabel.hidden = !rivals.length;
   }
 }

@@ -67,6 +67,7 @@ export class Recording {
   get obstacle() {
     const { state, controls, sections } = this.app.state;
     if (state in NO_TRAINER) return NO_TRAINER[state];
+    if (this.app.other && !this.isOn) return "A video is of one run. End the comparison first.";
     if (!controls.fps) return "Paused: there are no frames to record.";
     const isEmpty = !sections?.length || (this.app.page !== "overview" && !this.app.sections.matching.length);
     return isEmpty ? "There are no pictures to record." : "";

@@ -7,6 +7,7 @@ import { Grid } from "./grid.js";
 import { Histogram } from "./histogram.js";
 import { blockAt, decode, geometry, paint, pixelOf, stretched } from "./paint.js";
 import * as tooltip from "./tooltip.js";
+import { Twin } from "./twin.js";
 import { CLOSE_UP_HEIGHT, LARGEST_ZOOM, Viewport } from "./viewport.js";
 
 const OVERVIEW_HEIGHT = 320;
@@ -25,6 +26,11 @@ function overviewOf({ name, overview, chunk }, { width, rows }) {
   return { size: shape.x.size, height: Math.min(Math.max(shape.y.length, least), rows ?? Infinity) };
 }
 
+function blockUnder({ canvas, geometry }, { clientX, clientY }) {
+  const { top, left } = canvas.getBoundingClientRect();
+  return [blockAt(geometry.y, clientY - top), blockAt(geometry.x, clientX - left)];
+}
+
 /** Of a section that has not been built, as long as it is not zoomed. */
 export const heightOf = (entry, room) => FRAMING + overviewOf(entry, room).height;
 
@@ -37,14 +43,15 @@ export class Section {
     this.drops = 0;
     this.canvas = el("canvas", { width: 0, height: 0, role: "img", "aria-label": entry.name });
     this.marker = el("div", { className: "marker", hidden: true });
-    const picture = el("div", { className: "picture" }, this.canvas, this.marker);
+    this.twin = new Twin(entry.name);
+    const picture = el("div", { className: "picture" }, el("div", {}, this.canvas, this.marker), this.twin.node);
     this.viewport = new Viewport(this.grid, picture, () => this.moved());
     this.found = el("output", { className: "found" });
     this.histogram = new Histogram(app, entry.name);
     this.caption = new Caption(entry, this.tools());
-    this.node = el("section", { "data-name": entry.name }, this.caption.node, this.viewport.node, this.found);
+    this.node = el("section", { "data-name": entry.name }, this.caption.node, this.twin.sides, this.viewport.node, this.found);
     this.node.append(this.histogram.node);
-    this.listen();
+    for (const pane of [this, this.twin]) this.listen(pane);
   }
 
   tools() {
@@ -63,10 +70,12 @@ export class Section {
     );
   }
 
-  listen() {
-    const { canvas } = this;
-    const place = (event) => this.grid.placeOfBlock(this.blockUnder(event), this.picture.ranges).map((at) => at + 0.5);
-    canvas.onpointermove = (event) => this.hover(event);
+  /** A pane is this section's own picture, or its twin of the other run. */
+  listen(pane) {
+    const { canvas } = pane;
+    const fits = () => pane.picture.shape.length === this.grid.shape.length;
+    const place = (event) => (fits() ? this.grid.placeOfBlock(blockUnder(pane, event), pane.picture.ranges).map((at) => at + 0.5) : undefined);
+    canvas.onpointermove = (event) => this.hover(event, pane);
     canvas.onpointerleave = () => this.hover(null);
     canvas.ondblclick = (event) => this.zoomBy(event.shiftKey ? 0.25 : 4, place(event));
     canvas.onwheel = (event) => {
@@ -114,8 +123,10 @@ export class Section {
     const { entry, viewport } = this;
     const { width, showAll } = (this.room = room);
     this.overview = overviewOf(entry, room);
+    this.node.style.setProperty("--pane", `${width}px`);
+    this.node.classList.toggle("paired", Boolean(room.columns));
     viewport.node.style.setProperty("--overview", `${this.overview.height}px`);
-    this.isSampled = entry.overview.some((values, direction) => values < this.grid.size[direction]) || entry.overview[0] > room.rows;
+    this.isSampled = entry.overview.some((values, direction) => values < this.grid.size[direction]) || entry.overview[0] > room.rows || entry.overview[1] > room.columns;
     const resting = showAll && this.isSampled ? SHOW_ALL_ZOOM : null;
     if (viewport.zoom === (this.resting ?? null)) viewport.zoom = resting;
     this.resting = resting;
@@ -161,6 +172,7 @@ export class Section {
   }
 
   async show(picture) {
+    if (await this.twin.show(picture.other)) this.draw();
     if (picture.id !== this.picture?.id) {
       if (picture.png === undefined) return; // dropped while the request was under way
       const { drops } = this;
@@ -178,6 +190,7 @@ export class Section {
     if (!this.picture) return;
     this.node.dataset.step = this.picture.step;
     this.caption.show(this.picture, this.app.state.palettes ?? {}, this.remarks());
+    this.twin.describe(this.picture);
     this.showHealth();
   }
 
@@ -196,7 +209,7 @@ export class Section {
     const { picture, app } = this;
     const { mode } = app.state.controls;
     const needs = app.whyNotLive() || "is on its way";
-    const isExplained = app.since !== null || picture.name === "frame" || picture.notes[0]?.startsWith(`no ${mode}`);
+    const isExplained = app.since !== null || (app.other && app.view.asDifference) || picture.name === "frame" || picture.notes[0]?.startsWith(`no ${mode}`);
     const lack = picture.name.includes(".lora_update.") ? `a merged update has no ${mode}` : `${mode} ${needs}`;
     const coarse = picture.region && this.viewport.zoom >= 1 && picture.ranges.some(([, , stride]) => stride > 1);
     return [
@@ -210,6 +223,7 @@ export class Section {
   /** Off screen, or not in this frame: a canvas for each of a thousand tensors would take gigabytes. */
   drop(remark = "") {
     this.drops++;
+    this.twin.drop();
     this.bitmap?.close();
     this.picture = this.bitmap = null;
     this.canvas.width = this.canvas.height = 0;
@@ -220,17 +234,20 @@ export class Section {
   }
 
   draw() {
-    const { picture, bitmap, viewport } = this;
-    if (!bitmap) return;
+    if (!this.bitmap) return;
+    for (const pane of [this, this.twin]) if (pane.bitmap) paint(pane.canvas, pane.bitmap, (pane.geometry = this.geometryOf(pane)));
+    this.shift();
+    if (this.pointer) this.hover(this.pointer, this.hovered);
+    this.mark();
+  }
+
+  geometryOf({ picture, bitmap }) {
+    const { viewport } = this;
     const size = [bitmap.height, bitmap.width];
     const room = [size, picture.chunk, viewport.width, Math.max(this.overview.height, size[0])];
-    this.geometry = picture.region
+    return picture.region
       ? geometry(size, picture.chunk, viewport.width, CLOSE_UP_HEIGHT, picture.sampled ? LARGEST_ZOOM : viewport.zoom ?? 1)
       : mayStretch(picture.name, picture.sampled) ? stretched(...room) : geometry(...room);
-    paint(this.canvas, bitmap, this.geometry);
-    this.shift();
-    if (this.pointer) this.hover(this.pointer);
-    this.mark();
   }
 
   /** A close-up of another place follows a drag, until the one of this place comes. */
@@ -252,18 +269,14 @@ export class Section {
     const box = { top: pixelOf(y, block[0]), left: pixelOf(x, block[1]), height: y.size, width: x.size };
     for (const [side, pixels] of Object.entries(box)) this.marker.style[side] = `${pixels}px`;
     const text = await tooltip.describe(this.picture, block).catch((error) => error.message);
+    const theirs = await this.twin.valueAt(this.target, this.grid);
     const before = expected && expected.step !== picture.step ? `; it was ${expected.text}` : "";
-    if (this.target && this.grid.blockOfIndex(this.target, (this.picture ?? picture).ranges)) setText(this.found, text + before);
+    if (this.target && this.grid.blockOfIndex(this.target, (this.picture ?? picture).ranges)) setText(this.found, text + before + theirs);
   }
 
-  blockUnder({ clientX, clientY }) {
-    const { top, left } = this.canvas.getBoundingClientRect();
-    return [blockAt(this.geometry.y, clientY - top), blockAt(this.geometry.x, clientX - left)];
-  }
-
-  hover(pointer) {
-    this.pointer = pointer;
-    if (pointer && this.bitmap) tooltip.show(this.picture, this.blockUnder(pointer), pointer);
+  hover(pointer, pane) {
+    [this.pointer, this.hovered] = [pointer, pane];
+    if (pointer && pane.bitmap) tooltip.show(pane.picture, blockUnder(pane, pointer), pointer);
     else tooltip.hide();
   }
 }

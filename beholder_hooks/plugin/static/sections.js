@@ -6,6 +6,7 @@ import { matcher } from "./outline.js";
 import { FRAMING, Section, heightOf } from "./section.js";
 
 const PADDING = 52; // beside a picture: the list's padding and a close-up's scrollbar
+const [SIDES, BETWEEN] = [20, 16]; // pixels: the line that names two runs, and the gap between their pictures
 const FEWEST_ROWS = 40;
 const PILLS_AHEAD = 30; // sections on either side of the screen, whose pills are ready when they scroll in
 
@@ -76,11 +77,6 @@ export class Sections {
     return [...this.all.values()].map((section) => section.request()).filter(([, region]) => region);
   }
 
-  /** The most that a picture may have, if the sections share the screen. */
-  get rows() {
-    return this.room?.rows;
-  }
-
   attach(name) {
     if (!this.all.has(name)) this.all.set(name, new Section(this.app, this.entries.get(name).entry));
     const section = this.all.get(name);
@@ -126,8 +122,9 @@ export class Sections {
 
   /** A layer's weights, gradients and activations share the screen. */
   layOut(showAll = this.room?.showAll) {
-    const share = Math.floor(this.node.clientHeight / clamp(this.matching.length, 1, 3)) - FRAMING - 2;
+    const share = Math.floor(this.node.clientHeight / clamp(this.matching.length, 1, 3)) - FRAMING - (this.app.isSideBySide ? SIDES : 2);
     const room = { width: this.node.clientWidth - PADDING, showAll };
+    if (this.app.isSideBySide) room.width = room.columns = Math.floor((room.width - BETWEEN) / 2);
     if (this.app.page === "layer") room.rows = clamp(share, FEWEST_ROWS, 256);
     if (room.width <= 0 || JSON.stringify(room) === JSON.stringify(this.room)) return;
     this.room = room;

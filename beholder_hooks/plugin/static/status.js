@@ -44,20 +44,20 @@ export class Status {
   }
 
   lag(name) {
-    const { state, view, pictureStep } = this.app;
-    const flowing = name === "live" && view.step === null && this.app.since === null && !state.slowed && !state.unwritable;
+    const { state, pictureStep } = this.app;
+    const flowing = name === "live" && !this.app.isFromKeyframes && !state.slowed && !state.unwritable;
     if (flowing || pictureStep === null || pictureStep >= state.step) return "";
     return `Training ${name === "ended" ? "ended" : name === "stopped" ? "was last" : "is"} at step ${format.count(state.step)}.`;
   }
 
   rate() {
-    const { state, view, pictureStep } = this.app;
+    const { state, pictureStep } = this.app;
     const now = performance.now();
     if (pictureStep !== this.counted) this.arrivals.push(now);
     this.counted = pictureStep;
     this.arrivals = this.arrivals.filter((time) => now - time < 4000);
     if (state.mostFps < state.controls.fps) return `At most ${format.counted(state.mostFps, "frame")} a second from a remote log directory.`;
-    if (!state.slowed || view.step !== null || this.app.since !== null) return "";
+    if (!state.slowed || this.app.isFromKeyframes) return "";
     const rate = this.arrivals.length < 4 ? "under 1 frame" : `about ${format.counted(Math.round(this.arrivals.length / 4), "frame")}`;
     return `Slowed to ${rate} a second, to limit the cost to training.`;
   }

@@ -8,6 +8,21 @@ const THUMBNAIL = [0, 0, 2 ** 52, 2 ** 52]; // the region that asks for one
 
 /** @typedef {{name: string, layer: string | null, label: string, fixed: boolean}} TileEntry */
 
+/** @typedef {{picture: any, canvas: HTMLCanvasElement}} Pane */
+
+/**
+ * @param {Pane} pane
+ * @param {any} picture Without a `png` if the pane has it already.
+ */
+async function hold(pane, picture) {
+  if (picture && picture.png === undefined) return;
+  const bitmap = picture?.png ? await decode(picture.png) : null;
+  pane.picture = picture ?? null;
+  [pane.canvas.width, pane.canvas.height] = [bitmap?.width ?? 0, bitmap?.height ?? 0];
+  if (bitmap) pane.canvas.getContext("2d")?.drawImage(bitmap, 0, 0);
+  bitmap?.close();
+}
+
 export class Tile {
   /**
    * @param {any} app
@@ -20,10 +35,12 @@ export class Tile {
     this.picture = null;
     this.unusual = "";
     this.canvas = el("canvas", { width: 0, height: 0 });
+    /** @type {Pane} */
+    this.twin = { picture: null, canvas: el("canvas", { width: 0, height: 0, className: "twin" }) };
     const onclick = () => (entry.layer === null ? app.reveal(entry.name) : app.go({ layer: entry.layer }));
     const label = el("span", {}, el("bdi", { dir: "ltr" }, entry.label));
     const properties = { className: "tile", onclick, "aria-label": entry.name, "data-name": entry.name };
-    this.node = el("button", properties, this.canvas, label);
+    this.node = el("button", properties, el("div", {}, this.canvas, this.twin.canvas), label);
     this.node.classList.toggle("fixed", entry.fixed);
     this.node.onpointerenter = this.node.onfocus = () => {
       this.node.title = this.describe();
@@ -36,7 +53,7 @@ export class Tile {
 
   /** A keyframe has all there is to see of a frozen weight, so the trainer is spared. */
   get isStill() {
-    return this.entry.fixed && this.app.state.controls.mode === "current";
+    return this.entry.fixed && this.app.state.controls.mode === "current" && !this.app.isFromKeyframes;
   }
 
   get isClipped() {
@@ -46,19 +63,15 @@ export class Tile {
   /** @param {any} picture */
   async show(picture) {
     if (!picture) return this.drop();
-    if (picture.png === undefined || picture.id === this.picture?.id) return;
-    const bitmap = picture.png ? await decode(picture.png) : null;
-    this.picture = picture;
-    [this.canvas.width, this.canvas.height] = [bitmap?.width ?? 0, bitmap?.height ?? 0];
-    if (bitmap) this.canvas.getContext("2d").drawImage(bitmap, 0, 0);
-    bitmap?.close();
-    this.node.dataset.step = picture.step;
-    this.node.classList.toggle("non-finite", Object.keys(picture.nonFinite).length > 0);
+    await Promise.all([hold(this, picture), hold(this.twin, picture.other)]);
+    if (!this.picture) return;
+    this.node.dataset.step = this.picture.step;
+    const counts = [this.picture, this.twin.picture].flatMap((each) => Object.keys(each?.nonFinite ?? {}));
+    this.node.classList.toggle("non-finite", counts.length > 0);
   }
 
   drop() {
-    this.picture = null;
-    this.canvas.width = this.canvas.height = 0;
+    for (const pane of [this, this.twin]) hold(pane, undefined);
     delete this.node.dataset.step;
     this.node.classList.remove("non-finite");
   }
@@ -75,6 +88,7 @@ export class Tile {
     const range = picture.scale.map(format.figure).join(" to ");
     const lines = [
       `${entry.name} ${format.shape(picture.shape)} at step ${format.count(picture.step)}`,
+      this.twin.picture && `beside B at step ${format.count(this.twin.picture.step)}`,
       `colours from ${range}`,
       picture.sampled && `showing ${picture.sampled}`,
     ];

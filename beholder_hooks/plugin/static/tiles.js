@@ -34,6 +34,12 @@ function fit(counts, width, height) {
   return best;
 }
 
+/**
+ * Which steps a difference is of, as the server has noted it.
+ * @param {Tile[]} tiles
+ */
+const stepsOf = (tiles) => tiles.find(({ picture }) => picture.mode === "change")?.picture.notes[0].split(":")[0];
+
 export class Tiles {
   /** @param {any} app */
   constructor(app) {
@@ -59,6 +65,7 @@ export class Tiles {
   /** @param {boolean} isShown */
   async update(isShown) {
     if (!isShown) return;
+    this.box.classList.toggle("paired", this.app.isSideBySide);
     const { run, take, source, layout } = this.app.state;
     const asked = JSON.stringify([run, take, source, layout]);
     if (asked === this.keys.asked) return this.build();
@@ -152,19 +159,24 @@ export class Tiles {
 
   /** What the tiles are, and which of them are not what the controls and the heading say. */
   describe() {
-    const { state, since, pictureStep } = this.app;
+    const { state, since, pictureStep, other, isSideBySide } = this.app;
     if (!this.tiles.size) return setText(this.remark, this.blocks.length ? "No tensor matches the filter." : "");
     const moving = this.onScreen().filter((tile) => tile.picture && !tile.isStill);
     const oldest = Math.min(...moving.map(({ picture }) => picture.step));
-    const wanted = since === null ? state.controls.mode : "change";
+    const isDifference = other && !isSideBySide;
+    const wanted = since === null && !isDifference ? state.controls.mode : "change";
     const others = moving.filter(({ picture }) => picture.mode !== wanted).length;
     const isClipped = this.onScreen().some((tile) => tile.isClipped);
-    const what = since === null ? wanted : `change since step ${format.count(since)}`;
+    const runs = isDifference ? " as B − A" : other ? " as A beside B" : "";
+    const theirs = this.onScreen().flatMap(({ twin }) => (twin.picture ? [twin.picture.step] : []))[0];
+    const what = since === null ? state.controls.mode : `change since step ${format.count(since)}`;
     const colours = state.controls.scaling === "all" ? "on one colour range" : "each on its own colour range";
     const remarks = [
-      `Samples of ${state.source}${wanted === "current" ? "" : ` (${what})`}, ${colours}`,
+      `Samples of ${state.source}${what === "current" ? "" : ` (${what})`}${runs}, ${colours}`,
       isClipped && `outliers are ${wanted === "change" && !others ? "black and yellow" : "blue and magenta"}`,
       others > 0 && `${others === moving.length ? "all" : others} with current values instead`,
+      theirs !== undefined && theirs !== oldest && `B from step ${format.count(theirs)}`,
+      isDifference && stepsOf(moving),
       oldest < pictureStep && `some from step ${format.count(oldest)}`,
       [...this.tiles.values()].some(({ entry }) => entry.fixed) && "faint ones are frozen",
       this.tiles.size < (this.total ?? 0) && `the first ${format.count(MOST_TILES)}: filter to see others`,

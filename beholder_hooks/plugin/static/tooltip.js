@@ -10,7 +10,7 @@ let asking = false;
 
 export async function describe(picture, [row, column]) {
   const { index, value, step } = await get("value", { picture: picture.id, row, column });
-  const kind = picture.mode === "current" ? "" : `${picture.mode} of `;
+  const kind = picture.mode === "current" ? "" : picture.notes[0]?.startsWith("B at step") ? "B − A of " : `${picture.mode} of `;
   return `${kind}${format.shape(index)} = ${value} at step ${format.count(step)}`;
 }
 
