@@ -67,6 +67,7 @@ class State:
         take = self._timelines.open(store, asked.take if asked.take in takes else takes[-1])
         shared, problems = self._controls(store, take)
         problems += [*self._runs.problems, *filter(None, [take.past.damaged, take.past.deleted])]
+        saved = checkpoint_runs.describe(store, asked.step, problems)  # first: the take may fill meanwhile
         settings = controls.with_look(shared, asked.look)
         described: dict[str, Any] = {
             "runs": runs,
@@ -86,7 +87,7 @@ class State:
                 self._recordings.tend(store, described["recordings"], described["state"], shared.recording)
         except StoreError as error:
             problems.append(str(error))
-        return described | checkpoint_runs.describe(store, asked.step, problems) | {"problems": problems}
+        return described | saved | {"problems": problems}
 
     def _other(self, run: str, take: str, problems: list[str]) -> dict[str, str] | None:
         """None if there is no such run or take."""

@@ -37,7 +37,8 @@ def job(folder, steps, wrap=lambda model: model, fault=None):
 def runs(board):
     """B is wrapped as DDP would, has one more layer, ends later, and has a weight scaled up at step 8."""
     a = job(board.root / "compared a", 21)
-    b = job(board.root / "compared b", 24, lambda model: nn.ModuleDict({"module": model, "probe": nn.Linear(2, 2)}), 8)
+    probe = nn.Linear(2, 2)
+    b = job(board.root / "compared b", 24, lambda model: nn.ModuleDict({"module": model, "probe": probe}), fault=8)
     return a, b
 
 
@@ -64,6 +65,7 @@ def test_a_link_opens_the_difference_and_the_tab_says_where_the_runs_part_and_wh
     a, b = runs
     tab = Tab.alone(page, board, a.folder, versus=b.folder.name, range="full")
     tab.button("Difference").click()
+    expect(tab(".verdict")).to_contain_text("They part at step 8")
     tab(".verdict").get_by_role("button", name=f"step 8, in {LAST}").click()
     until(lambda: re.search("step=8.*show=difference", page.evaluate("location.href")))
     page.reload()
