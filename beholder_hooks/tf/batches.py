@@ -11,6 +11,7 @@ from beholder_hooks.tf.faults import Fault, fault_at, fault_in, on_host
 from beholder_hooks.tf.probe import Batch
 
 _ARGUMENTS = ("x", "y", "sample_weight")
+_MOST_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,36 @@ class HostBatch:
         # NumPy's files cannot hold bfloat16, whose kind is "V".
         picked = {name: values[list(examples)] for name, values in by_example.items() if examples}
         return {name: rows.astype(np.float32) if rows.dtype.kind == "V" else rows for name, rows in picked.items()}
+
+
+def size_of(batch: Batch) -> int:
+    shapes: Iterator[Any] = (getattr(leaf, "shape", ()) for _, leaf in leaves("", batch))
+    return next((int(shape[0] or 0) for shape in shapes if len(shape)), 0)
+
+
+def weighed_size(batches: list[Batch]) -> int | None:
+    """How many equal examples would make the loss as noisy. One of a rare class can outweigh all the others."""
+    given = [on_host(weight) for _, _, weight in batches]
+    parts = [
+        np.abs(each.astype(float)).reshape(len(each), -1).sum(1) for each in given if each is not None and each.ndim
+    ]
+    if not parts or not (squares := np.square(weights := np.concatenate(parts)).sum()) < np.inf or not squares:
+        return None
+    return round(weights.sum() ** 2 / squares)
+
+
+def first_rows(batches: list[Batch], most_bytes: int) -> dict[str, np.ndarray]:
+    """Of these batches in a row, as many as fit. An array whose shape differs between them is left out."""
+    parts = [host.rows(tuple(range(host.size))) for host in map(HostBatch, batches)]
+    arrays = {
+        name: np.concatenate([part[name] for part in parts])
+        for name, first in parts[0].items()
+        if first.dtype.kind in "fiub"
+        and all(name in part and part[name].shape[1:] == first.shape[1:] for part in parts)
+    }
+    while arrays and not (room := most_bytes // max(sum(each[:1].nbytes for each in arrays.values()), 1)):
+        del arrays[max(arrays, key=lambda name: arrays[name][:1].nbytes)]
+    return {name: each[: min(room, _MOST_ROWS)].copy() for name, each in arrays.items()}
 
 
 def unpacked(data: Any) -> Batch:

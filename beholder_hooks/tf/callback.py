@@ -10,7 +10,6 @@ from beholder_hooks.core.training.engine_holder import EngineHolder
 from beholder_hooks.tf.fit import Fit
 from beholder_hooks.tf.keras_model import KerasModel
 from beholder_hooks.tf.probe import unpack
-from beholder_hooks.tf.steps import Steps
 
 
 def _callback_class() -> type:
@@ -58,8 +57,10 @@ class BeholderCallback(_callback_class()):  # type: ignore[misc]
         try:  # this costs nothing, while `with guard(...)` makes four calls at every step
             if self._fit is None:  # not earlier: another callback may restore a checkpoint in on_train_begin
                 model = self.model
+                self._holder.stop()  # an earlier fit may have ended in an exception, and still stand in the model
                 adapter = KerasModel(model, self._probe, in_fit=True)
-                self._fit = Fit(model, Steps(model), self._holder.start(self._logdir, adapter))
+                assert adapter.vitals is not None
+                self._fit = Fit(model, adapter.vitals, self._holder.start(self._logdir, adapter))
             self._fit.begin_batch(batch)
         except Exception as error:
             self._holder.guard.fail("follow fit()", "", error)

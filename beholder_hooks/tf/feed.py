@@ -1,9 +1,10 @@
-"""Holds on to the batches that pass through Python on their way into `model.train_function`.
+"""Tells when `model.train_function` is about to run, and holds on to the batches that pass through Python into it.
 
 It only listens. Keras's own function gets the same batches from the same iterator, so nothing is traced again.
 """
 
 import sys
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from importlib import import_module
@@ -13,19 +14,28 @@ _MOST_HELD = 8  # executions of one step: they may be on the device
 
 
 class Feed:
-    """Stands in for the train function of a Keras 3 model."""
+    """Stands in for the train function. That of tf-keras draws its batches inside its graph."""
 
     def __init__(self, model: Any) -> None:
-        self._model, self._function = model, model.train_function
-        self._backend = import_module("keras").backend.backend()
-        self._call: Callable[..., Any] = getattr(self, f"_on_{self._backend}", self._function)
+        self.is_running = False
+        self.size = 0  # of the latest batch, if TensorFlow showed it at no cost
+        self._model = model
+        self._backend = import_module("keras").backend.backend() if hasattr(model, "stateless_call") else ""
+        self._function: Any = None
+        self._call: Any = None
+        self._on_call: Callable[[Any], None] | None = None
         self._held: deque[Any] = deque(maxlen=_MOST_HELD + 1)
         self._before: Any = None
-        self._stopped = False
-        vars(model)["train_function"] = self  # past the tracking of attributes
+        self._holds = self._stopped = False
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        return self._call(*arguments, **keywords)
+        if self._on_call is not None:
+            self._on_call(arguments[0] if self._backend == "jax" and arguments else None)
+        self.is_running, self.size = True, 0
+        try:
+            return self._call(*arguments, **keywords)
+        finally:
+            self.is_running = False
 
     def __getattr__(self, name: str) -> Any:
         # Keras's TensorBoard callback looks for a graph on the train function.
@@ -35,13 +45,32 @@ class Feed:
     def is_complete(self) -> bool:
         return len(self._held) <= _MOST_HELD
 
-    def batches(self) -> list[Any]:
-        """This step's, in order."""
-        return [batch for held in list(self._held) for batch in self._opened(held)]
+    @property
+    def sees_batches(self) -> bool:
+        return bool(self._held) or self._before is not None
+
+    def listen(self, on_call: Callable[[Any], None]) -> None:
+        """`on_call` must not raise. On JAX it is given the state that goes into the step."""
+        self._on_call = on_call
+        self._stand_in()
+
+    def stop_listening(self) -> None:
+        self._on_call = None
+        if not self._holds:
+            self.stop()
+
+    def hold(self) -> None:
+        self._holds = True
+        self._stand_in()
+
+    def batches(self, age: int = 0) -> list[Any]:
+        """This step's, in order. Of the step before, those of its last execution."""
+        executions = [self._before] if age == 1 and self._before is not None else [] if age else list(self._held)
+        return [batch for held in executions for batch in self._opened(held)]
 
     def batch_before(self) -> Any:
         """The last of the step before, or None."""
-        return None if self._before is None else next(reversed(self._opened(self._before)), None)
+        return next(reversed(self.batches(1)), None)
 
     def forget(self) -> None:
         if held := self._held:
@@ -49,11 +78,22 @@ class Feed:
             held.clear()
 
     def stop(self) -> None:
-        self._stopped, self._call, self._before = True, self._function, None
+        self._stopped, self._call, self._on_call, self._before = True, self._function, None, None
+        self._holds = False
         self._held.clear()
         function = vars(self._model).get("train_function")
         while isinstance(function, Feed) and function._stopped:  # two callbacks may stop in either order
             function = vars(self._model)["train_function"] = function._function
+
+    def _stand_in(self) -> None:
+        """Also for the new function of a model that a callback has compiled again."""
+        function = inner = getattr(self._model, "train_function", None)
+        while isinstance(inner, Feed) and inner is not self:
+            inner = inner._function
+        if inner is not self and callable(function):
+            self._function, vars(self._model)["train_function"] = function, self  # past the tracking of attributes
+        holding = getattr(type(self), f"_on_{self._backend}", None) if self._holds else None
+        self._call = self._function if holding is None else holding.__get__(self)
 
     def _on_torch(self, *arguments: Any, **keywords: Any) -> Any:
         if arguments and type(arguments[0]) is list:
@@ -72,7 +112,7 @@ class Feed:
         if type(iterator).__name__ != "OwnedIterator":
             return self._function(*arguments, **keywords)
         draw = iterator.get_next_as_optional
-        vars(iterator)["get_next_as_optional"] = lambda: self._hold(draw())
+        vars(iterator)["get_next_as_optional"] = lambda: self._hold_optional(draw())
         try:
             return self._function(*arguments, **keywords)
         finally:
@@ -82,9 +122,25 @@ class Feed:
         self._held.append(data)
         return data
 
+    def _hold_optional(self, optional: Any) -> Any:
+        """Opening it is an operation, which takes long. So we look on while Keras does."""
+        own = weakref.ref(optional)  # a cycle would keep the batch on the device
+
+        def get_value(*arguments: Any, **keywords: Any) -> Any:
+            opened: Any = own()
+            x = batch = type(opened).get_value(opened, *arguments, **keywords)
+            while type(x) in (tuple, dict) and x:
+                x = x[0] if type(x) is tuple else next(iter(x.values()))
+            self.size = (x._shape_tuple() or (0,))[0] if type(x).__name__ == "EagerTensor" else 0
+            return batch
+
+        vars(optional)["get_value"] = get_value
+        self._held.append(optional)
+        return optional
+
     def _opened(self, held: Any) -> list[Any]:
         if self._backend == "tensorflow":
-            return [held.get_value()] if held.has_value() else []
+            return [type(held).get_value(held)] if held.has_value() else []
         if self._backend == "torch" or type(held).__name__ == "PartialBatchList":
             return list(held)
         return list(_unstacked(held)) if self._model.steps_per_execution > 1 and _stacks() else [held]

@@ -11,13 +11,14 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import Any
 
+from beholder_hooks.core.data.sources import LOSS
 from beholder_hooks.core.training.engine import Engine
-from beholder_hooks.tf.steps import Steps
+from beholder_hooks.tf.vitals import FitVitals
 
 
 class Fit:
-    def __init__(self, model: Any, steps: Steps, engine: Engine) -> None:
-        self._model, self._steps, self._engine = model, steps, engine
+    def __init__(self, model: Any, vitals: FitVitals, engine: Engine) -> None:
+        self._model, self._vitals, self._steps, self._engine = model, vitals, vitals.steps, engine
         self._thread = threading.get_ident()
         self._per_execution = model.steps_per_execution if hasattr(model, "stateless_call") else 1
         self._running: int | None = None  # the first batch of the execution that has not had its step yet
@@ -39,20 +40,27 @@ class Fit:
 
     def end_epoch(self) -> None:
         """Keras has waited for its other threads, so an execution whose end is not reported by now has none."""
-        running, self._running = self._running, None
+        running = self._running
         try:
             if running is not None and running // self._per_execution in self._losses:
                 self._step(self._steps.after(self._per_execution), self._loss_of(running))
-            elif running is not None:
-                self._step(self._steps.after_data_ran_out(), None)
+            elif running is not None and (step := self._steps.after_data_ran_out()) is not None:
+                self._step(step, None)
         finally:
+            self._running = None
             _cancel(self._losses)
         self._steps.check_next()
+        self._vitals.rate.read_again()
 
-    def _step(self, step: int | None, loss: Any) -> None:
-        self._running = None
+    def _step(self, step: int | None, logged: Any) -> None:
+        batch, self._running = self._running or 0, None
+        try:
+            loss = self._vitals.end_execution(logged, batch, step is not None)
+        except Exception as error:
+            loss = None
+            self._engine.guard.fail("check the", LOSS, error)
         if step is not None:
-            self._engine.step(step, loss=loss)
+            self._engine.step(step, loss=loss, stride=self._steps.stride)
             if self._engine.should_stop:
                 self._model.stop_training = True
 

@@ -7,16 +7,19 @@ from typing import Any
 
 from beholder_hooks.core.data.incident import MOST_EXAMPLES, NAN, Incident, Stage
 from beholder_hooks.core.data.sources import ACTIVATIONS, LOSS, WEIGHTS
+from beholder_hooks.core.measure import vitals
 from beholder_hooks.core.measure.adapters import Investigator, Tap
 from beholder_hooks.core.measure.tensors import named
 from beholder_hooks.tf import blame, fit_arrays, optimizer
 from beholder_hooks.tf.activations import activations
-from beholder_hooks.tf.batches import BadArgument, HostBatch, leaves, unpacked
+from beholder_hooks.tf.batches import BadArgument, HostBatch, first_rows, leaves, size_of, unpacked, weighed_size
 from beholder_hooks.tf.faults import fault_in
 from beholder_hooks.tf.feed import Feed
 from beholder_hooks.tf.probe import Batch, Value
 from beholder_hooks.tf.replay import Replay, replay
 from beholder_hooks.tf.replay_weights import ReplayWeights, weights_for_replay
+from beholder_hooks.tf.step_loss import StepLoss
+from beholder_hooks.tf.train_step import is_distributed
 from beholder_hooks.tf.variables import name_of
 from beholder_hooks.tf.weight_copy import WeightCopy
 
@@ -29,55 +32,66 @@ _ELSEWHERE = "so the fault is in the model, the loss or the optimizer"
 class FitInvestigator:
     """Implements `adapters.Investigator`."""
 
-    def __init__(self, model: Any, weights: Callable[[], list[Any]], value: Value) -> None:
+    def __init__(self, model: Any, weights: Callable[[], list[Any]], value: Value, feed: Feed, loss: StepLoss) -> None:
         self.has_shown = False  # this step's activations
         self._model, self._weights, self._value = model, weights, value
         self._is_first_step = True
         self._copy = WeightCopy(weights, value)
-        self._feed: Feed | None = None
+        self._feed, self._loss = feed, loss
 
     def start(self, on_call: Callable[[], None]) -> None:
-        if _is_distributed(self._model):
+        if is_distributed(self._model):
             self._copy.release()
             return
         self._copy.renew()
-        if hasattr(self._model, "stateless_call") and callable(getattr(self._model, "train_function", None)):
-            self._feed = Feed(self._model)
+        self._feed.hold()
 
     def forget(self, thorough: bool) -> None:
         self.has_shown = self._is_first_step = False
-        if self._feed is not None:
-            self._feed.forget()
+        self._feed.forget()
         self._copy.step_ended()
 
     def stop(self) -> None:
-        feed, self._feed = self._feed, None
         self._copy.release()
-        if feed is not None:
-            feed.stop()
+        self._feed.stop()
 
     def for_group(self, members: Mapping[str, Investigator]) -> Investigator:
         return self  # a fit has one model
 
     def investigate(self, tap: Tap, loss: Any, weights_intact: bool) -> Incident:
         model, feed = self._model, self._feed
-        if _is_distributed(model):
+        if is_distributed(model):
             return Incident(obstacle="a distributed Keras step cannot be run again without the other replicas")
         if incident := self._in_a_weight():
             return incident
-        if feed is not None and (held := feed.batches()):
+        if held := feed.batches():
             before = feed.batch_before()
             earlier = [] if before is None else [unpacked(before)]
             return self._in_batches(tap, list(map(unpacked, held)), earlier, feed.is_complete)
         if (given := fit_arrays.of_running_fit(model)) is None:
             return Incident(obstacle=_NO_BATCH)
-        count = model.steps_per_execution if hasattr(model, "stateless_call") else model._steps_per_execution
-        if batches := given.batches(0, 1 if count is None else int(count)):
+        if batches := given.batches(0, fit_arrays.per_execution(model)):
             return self._in_batches(tap, batches, given.batches(-1, 1), optimizer.accumulation(model) == 1)
         return _in_all_the_data(given)
 
-    def batch(self, age: int, most_bytes: int) -> None:
-        return None
+    def batch(self, age: int, most_bytes: int) -> vitals.Batch | None:
+        batches = self._batches_of(age) if age or self._feed.is_complete else []
+        executions = -(-optimizer.accumulation(self._model) // fit_arrays.per_execution(self._model))
+        size = self._loss.examples(age, executions) or sum(map(size_of, batches))
+        if not size and not age and (given := fit_arrays.of_running_fit(self._model)) is not None:
+            size = given.rows_of(fit_arrays.per_execution(self._model))
+        if not size:
+            return None
+        is_whole = sum(map(size_of, batches)) == size
+        arrays = first_rows(batches, most_bytes) if most_bytes and is_whole else {}
+        size = (is_whole and weighed_size(batches)) or size
+        return vitals.Batch(size, tuple(range(min(map(len, arrays.values()), default=0))), 0, arrays)
+
+    def _batches_of(self, age: int) -> list[Batch]:
+        if held := self._feed.batches(age):
+            return list(map(unpacked, held))
+        given = None if age or self._feed.sees_batches else fit_arrays.of_running_fit(self._model)
+        return [] if given is None else given.batches(0, fit_arrays.per_execution(self._model))
 
     def examine_data(self) -> Incident | None:
         """TensorFlow's ReLU turns NaN into 0, so a NaN in the input may spoil the first kernel and nothing else."""
@@ -181,15 +195,3 @@ def _show(tap: Tap, again: Replay, weights: ReplayWeights) -> None:
         name = tensor.name.removeprefix(f"{ACTIVATIONS}/")
         with tap.taking(name):
             tap.take(replace(tensor, name=name), len(tensors))
-
-
-def _is_distributed(model: Any) -> bool:
-    strategy = getattr(model, "distribute_strategy", None)
-    if getattr(strategy, "num_replicas_in_sync", 1) > 1 or getattr(model, "_cluster_coordinator", None):
-        return True
-    if not hasattr(model, "stateless_call"):
-        return False
-    keras = sys.modules["keras"]
-    if keras.backend.backend() == "torch" and sys.modules["torch"].distributed.is_available():
-        return sys.modules["torch"].distributed.is_initialized() or keras.distribution.distribution() is not None
-    return keras.distribution.distribution() is not None

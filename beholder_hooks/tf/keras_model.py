@@ -10,11 +10,15 @@ from beholder_hooks.core.data.sources import ACTIVATIONS, GRADIENTS, WEIGHTS
 from beholder_hooks.core.measure.adapters import ModelAdapter
 from beholder_hooks.core.measure.tensors import Tensor, holding
 from beholder_hooks.tf.activations import activations
+from beholder_hooks.tf.feed import Feed
 from beholder_hooks.tf.investigator import FitInvestigator
+from beholder_hooks.tf.layer_tree import copies_in, weights_of
 from beholder_hooks.tf.probe import Probe, Probed
+from beholder_hooks.tf.train_step import has_own
 from beholder_hooks.tf.variables import is_keras_3, name_of
+from beholder_hooks.tf.vitals import FitVitals
 
-_NOTE = "from the probe batch"
+_NOTE, _COPY = "from the probe batch", "no optimizer holds it"
 
 
 class KerasModel(ModelAdapter):
@@ -28,16 +32,21 @@ class KerasModel(ModelAdapter):
         self._places: dict[int, tuple[str, int]] = {}
         self._probed: Probed | None = None
         self.investigator: FitInvestigator | None = None
+        self.vitals: FitVitals | None = None
         if in_fit:
-            self.investigator = FitInvestigator(model, lambda: [each for _, each in self._weights()], self._value)
+            feed = Feed(model)
+            self.vitals = FitVitals(model, feed, self._value)
+            self.investigator = FitInvestigator(
+                model, lambda: [each for _, each in weights_of(model)], self._value, feed, self.vitals.loss
+            )
 
     def tensors(self, source: str) -> Iterator[Tensor]:
         if source == WEIGHTS:
             self._places, trainable = {}, set(map(id, self._trainable()))
-            for layer, variable in self._weights():
-                learns = id(variable) in trainable
-                read, note = partial(self._value, variable), "" if learns else "not trainable"
-                yield Tensor(name_of(variable), read, _axes(layer), note, trainable=learns)
+            copies = copies_in(self.model) if self.vitals and has_own(self.model, "train_step") else set()
+            for layer, variable in weights_of(self.model):
+                note = "not trainable" if id(variable) not in trainable else _COPY * (id(variable) in copies)
+                yield Tensor(name_of(variable), partial(self._value, variable), _axes(layer), note, trainable=not note)
         elif source == ACTIVATIONS and self.investigator and self.investigator.has_shown:
             return  # those of the bad batch say more than the probe's, which would take their place
         elif self._probe is not None and source in (GRADIENTS, ACTIVATIONS):
@@ -48,8 +57,14 @@ class KerasModel(ModelAdapter):
                 except Exception:  # a custom train_step may have no loss that we can compute
                     self._probed = self._probe.run(gradients=False)
                     raise
+                finally:
+                    if self.vitals:
+                        self.vitals.inspection.see_probe(self._probed)
             probed = self._probed
             yield from self._gradients(probed) if source == GRADIENTS else activations(probed.outputs, _NOTE)
+
+    def trainable(self) -> list[Any]:
+        return [self._value(variable) for variable in self._trainable()]
 
     def disarm(self) -> None:
         self._probed = None
@@ -61,6 +76,8 @@ class KerasModel(ModelAdapter):
             return f"No {source}: a probe batch cannot run safely under a distribution strategy."
         if source == ACTIVATIONS and not self.probed:
             return ""
+        if self.vitals is None and not self.probed:  # outside fit()
+            return "No gradients: pass them to update(gradients=...)."
         what = source if self.probed else "gradients or activations"
         return f"No {what}: Keras hides them. BeholderCallback(probe=(x, y)) computes them on a batch of yours."
 
@@ -68,7 +85,7 @@ class KerasModel(ModelAdapter):
         note = _NOTE
         if probed.overflowed:
             note += f", with the loss scale lowered to {probed.scale:g} to avoid an overflow"
-        for layer, variable in self._weights():
+        for layer, variable in weights_of(self.model):
             # A float8 layer passes its new statistics in the place of a gradient, and they are not scaled.
             is_scaled = not (is_keras_3(variable) and getattr(variable, "overwrite_with_gradient", False))
             read, scale = holding(probed.gradients.get(id(variable))), holding(probed.scale if is_scaled else 1.0)
@@ -79,21 +96,6 @@ class KerasModel(ModelAdapter):
             return self.model.trainable_weights
         except ValueError:  # a tf-keras model that is not built yet
             return []
-
-    def _weights(self) -> Iterator[tuple[Any, Any]]:
-        """Each weight once, with its layer. `model.weights` would raise while a tf-keras model is unbuilt."""
-        seen = set()
-        for layer in self.model._flatten_layers():
-            if any(base.__name__ == "Metric" for base in type(layer).__mro__):
-                continue
-            if hasattr(layer, "_trainable_variables"):
-                own = (*layer._trainable_variables, *layer._non_trainable_variables)
-            else:
-                own = (*layer._trainable_weights, *layer._non_trainable_weights)
-            for variable in own:
-                if id(variable) not in seen and hasattr(variable, "shape"):
-                    seen.add(id(variable))
-                    yield layer, variable
 
     def _value(self, variable: Any) -> Any:
         if not is_keras_3(variable):

@@ -34,6 +34,15 @@ class Probed:
     loss: Any = None  # unscaled
     scale: float = 1.0  # the gradients are this many times too large
     overflowed: bool = False  # at the optimizer's loss scale, so `scale` is a lower one
+    entry: tuple[Any, Any] | None = None  # the first layer with weights that ran, and what it was given
+    predicted: Any = None
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """Stands in the place of a layer in `Outputs`, beside what that layer was given."""
+
+    layer: Any
 
 
 def unpack(probe: Any) -> Batch:
@@ -70,11 +79,18 @@ class Probe:
     def _run_once(self, scale: float | None) -> Probed:
         """Without a scale, there is no loss and there are no gradients."""
         model = self._model
-        with _random_state_kept():
+        with random_state_kept():
             run_on = self._on_keras_3 if hasattr(model, "stateless_call") else partial(_on_tf_keras, model)
             loss, outputs, found = run_on(self._batch, scale)
         _wait_for([*found, *(output for _, output in reversed(outputs))])
-        return Probed(outputs, dict(zip(map(id, model.trainable_variables), found, strict=False)), loss, scale or 1.0)
+        return Probed(
+            [(layer, output) for layer, output in outputs if layer is not model and type(layer) is not _Entry],
+            dict(zip(map(id, model.trainable_variables), found, strict=False)),
+            loss,
+            scale or 1.0,
+            entry=next(((each.layer, given) for each, given in outputs if type(each) is _Entry), None),
+            predicted=next((output for layer, output in outputs if layer is model), None),
+        )
 
     def _on_keras_3(self, batch: Batch, scale: float | None) -> Pass:
         keras, model = import_module("keras"), self._model
@@ -135,7 +151,7 @@ class _JaxPass:
 
 def forward_with(model: Any, batch: Batch, state: list[tuple[Any, Any]], with_loss: bool) -> tuple[Any, Outputs]:
     """One eager pass, in which each variable of `state` has the value beside it."""
-    with _random_state_kept(), ExitStack() as stack:
+    with random_state_kept(), ExitStack() as stack:
         if not hasattr(model, "stateless_call"):
             for variable, value in state:
                 if value is not variable:
@@ -209,14 +225,19 @@ def _forward(model: Any, batch: Batch, with_loss: bool) -> tuple[Any, Outputs]:
             if hasattr(layer, "call") and not hasattr(layer, "layers"):
                 stack.enter_context(_recording(layer, outputs))
         predicted = model(x, training=False)
+    outputs.append((model, predicted))
     return (model.compute_loss(x, y, predicted, weight) if with_loss else None), outputs
 
 
 def _recording(layer: Any, outputs: Outputs) -> AbstractContextManager[None]:
     call = layer.call
     is_norm = any(kind.__name__ == "BatchNormalization" for kind in type(layer).__mro__)
+    own = ("_trainable_variables", "_non_trainable_variables", "_trainable_weights", "_non_trainable_weights")
+    has_weights = any(vars(layer).get(name) for name in own)
 
     def recorded(*arguments: Any, **keywords: Any) -> Any:
+        if has_weights and arguments and hasattr(arguments[0], "shape") and not _has_entry(outputs):
+            outputs.append((_Entry(layer), arguments[0]))
         if is_norm and len(arguments) <= 1:
             keywords["training"] = layer.trainable
         output = call(*arguments, **keywords)
@@ -224,6 +245,11 @@ def _recording(layer: Any, outputs: Outputs) -> AbstractContextManager[None]:
         return output
 
     return calling(layer, recorded)
+
+
+def _has_entry(outputs: Outputs) -> bool:
+    """One from a pass on graph tensors does not count: a tf-keras Sequential may begin with such a pass."""
+    return any(type(each) is _Entry and type(given).__name__ != "SymbolicTensor" for each, given in outputs)
 
 
 @contextmanager
@@ -241,7 +267,7 @@ def calling(layer: Any, instead: Callable[..., Any]) -> Iterator[None]:
 
 
 @contextmanager
-def _random_state_kept() -> Iterator[None]:
+def random_state_kept() -> Iterator[None]:
     """For layers that draw from a framework's global generator even outside training."""
     with ExitStack() as stack:
         if torch := sys.modules.get("torch"):

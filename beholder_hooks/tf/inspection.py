@@ -1,0 +1,58 @@
+"""Looks for mistakes in a Keras script. Neither the model nor the scale of its data changes, so a few looks will do."""
+
+from typing import Any
+
+from beholder_hooks.core.data.finding import DOUBLE_ACTIVATION, UNSCALED_INPUT
+from beholder_hooks.core.data.signs import Input, Probabilities, Sign, Watched
+from beholder_hooks.tf import first_input, fit_arrays, loss_inputs
+from beholder_hooks.tf.batches import unpacked
+from beholder_hooks.tf.feed import Feed
+from beholder_hooks.tf.probe import Probed, Value
+from beholder_hooks.tf.train_step import has_own, is_distributed
+
+_MOST_LOOKS = 5  # censuses; the rule wants three in a row
+
+
+class Inspection:
+    def __init__(self, model: Any, feed: Feed, value: Value) -> None:
+        self._model, self._feed, self._value = model, feed, value
+        self._looks_left = _MOST_LOOKS
+        # Each is None for as long as it could not be told.
+        self._inputs: list[Input] | None = None
+        self._probabilities: list[Probabilities] | None = None
+        self._is_probed = False
+
+    def see_probe(self, probed: Probed) -> None:
+        if self._looks_left <= 0 or not probed.outputs:
+            return
+        self._is_probed, self._inputs = True, list(filter(None, [first_input.in_probe(probed)]))
+        if self._looks_left == _MOST_LOOKS and loss_inputs.is_compiled_loss_used(self._model):
+            found = loss_inputs.in_graph(self._model)
+            self._probabilities = loss_inputs.in_probe(self._model, probed) if found is None else found
+
+    def signs(self) -> list[Sign]:
+        model, is_first = self._model, self._looks_left == _MOST_LOOKS
+        self._looks_left -= 1
+        if is_first and self._probabilities is None and loss_inputs.is_compiled_loss_used(model):
+            self._probabilities = loss_inputs.in_graph(model)
+        if self._looks_left < 0:
+            self._inputs = self._inputs and []
+        elif not self._is_probed and (is_first or self._inputs):
+            self._inputs = self._in_training_data()
+        found = {UNSCALED_INPUT: self._inputs, DOUBLE_ACTIVATION: self._probabilities}
+        watched = Watched(kinds=frozenset(kind for kind, signs in found.items() if signs is not None))
+        return [*(self._inputs or ()), *(self._probabilities or ()), watched]
+
+    def _in_training_data(self) -> list[Input] | None:
+        if has_own(self._model, "train_step") or is_distributed(self._model):  # such a step may scale the data itself
+            return None
+        if held := self._feed.batches():
+            x = unpacked(held[-1])[0]
+        elif (given := fit_arrays.of_running_fit(self._model)) is not None:
+            x = given.sample(first_input.ROWS)[0]
+        else:
+            return None
+        try:
+            return first_input.in_batch(self._model, x, self._value)
+        except first_input.Unseen:
+            return None

@@ -1,0 +1,138 @@
+"""Sees whether a model's probabilities go into a compiled loss that wants logits.
+
+On TensorFlow, Keras's cross-entropies quietly take the logits from a softmax or sigmoid, whatever `from_logits` says.
+That fails, and training is harmed, once another operation stands between them. On JAX and torch it is always harmed.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from beholder_hooks.core.data.signs import Probabilities
+from beholder_hooks.core.data.sources import ACTIVATIONS, LOSS
+from beholder_hooks.tf import chains
+from beholder_hooks.tf.activations import activation_of, layer_name
+from beholder_hooks.tf.batches import leaves
+from beholder_hooks.tf.faults import on_host
+from beholder_hooks.tf.probe import Probed
+from beholder_hooks.tf.train_step import backend_of, has_own, is_keras_own
+
+_SQUASHING = ("softmax", "sigmoid")
+_REARRANGING = {"Reshape", "Flatten", "Permute"}
+_CATEGORICAL = {"CategoricalCrossentropy", "SparseCategoricalCrossentropy"}
+_FOCAL = {"BinaryFocalCrossentropy", "CategoricalFocalCrossentropy"}
+_BINARY = "BinaryCrossentropy"
+
+
+def is_compiled_loss_used(model: Any) -> bool:
+    return getattr(model, "loss", None) is not None and not has_own(model, "train_step", "compute_loss")
+
+
+def in_graph(model: Any) -> list[Probabilities] | None:
+    """None if it cannot be told."""
+    if (graph := chains.graph_of(model)) is None:
+        return None
+    signs, is_known = [], True
+    for tensor, loss in _losses(model, graph):
+        steps = list(_steps_back(chains.before_output(graph, tensor)))
+        squashes = [(layer, what) for layer, what in steps if what in _SQUASHING]
+        if not squashes or loss is None:
+            continue
+        kind, classes = _kind_of(loss), tensor.shape[-1]
+        is_known &= bool(kind)
+        if _wants_logits(loss) and _is_harmed(model, kind, steps):
+            signs.append(_sign(f"{ACTIVATIONS}/{layer_name(squashes[0][0])}", squashes[0][1], kind, classes))
+        elif len(squashes) > 1 and "crossentropy" in kind.lower():
+            tensor, name = f"{ACTIVATIONS}/{layer_name(squashes[1][0])}", f"{squashes[0][1]} and cross-entropy"
+            signs.append(Probabilities(tensor=tensor, function=squashes[1][1], loss=name))
+    return signs if signs or is_known else None
+
+
+def in_probe(model: Any, probed: Probed) -> list[Probabilities] | None:
+    """For a subclassed model with one output, by its values."""
+    kind = _kind_of(model.loss)
+    if not kind or not _wants_logits(model.loss):
+        return [] if kind else None
+    if (values := on_host(probed.predicted)) is None or not values.size or not values.ndim:
+        return None
+    values = values.astype(np.float32)
+    if not ((values >= 0) & (values <= 1)).all():
+        return []
+    layer, output = probed.outputs[-1] if probed.outputs else (None, None)
+    last = on_host(output) if _squash_of(layer) else None
+    if last is not None and np.array_equal(last.astype(np.float32).ravel(), values.ravel()):
+        tensor, function = f"{ACTIVATIONS}/{layer_name(layer)}", _squash_of(layer)
+    elif values.shape[-1] > 1 and np.allclose(values.sum(axis=-1), 1, atol=1e-4):
+        tensor, function = LOSS, "softmax"
+    else:
+        return None
+    if backend_of(model) == "tensorflow":  # a graph can also undo what the probe's eager pass cannot
+        return [] if hasattr(probed.predicted, "_keras_logits") and "32" in str(probed.predicted.dtype) else None
+    return [_sign(tensor, function, kind, values.shape[-1])]
+
+
+def _losses(model: Any, graph: Any) -> Iterator[tuple[Any, Any]]:
+    """Each output, with its loss."""
+    loss, outputs = model.loss, graph.outputs
+    if isinstance(loss, Mapping):
+        keyed = getattr(graph, "_outputs_struct", None) if hasattr(model, "stateless_call") else graph._nested_outputs
+        named = keyed if isinstance(keyed, Mapping) else dict(zip(graph.output_names, outputs, strict=False))
+        return ((tensor, loss.get(key)) for key, tensor in named.items() if hasattr(tensor, "shape"))
+    return zip(outputs, loss if isinstance(loss, list | tuple) else [loss] * len(outputs), strict=False)
+
+
+def _steps_back(layers: Iterator[Any]) -> Iterator[tuple[Any, str]]:
+    """From the output, for as long as values are only squashed, rearranged, cast or passed on."""
+    for layer in layers:
+        kinds = chains.kinds_of(layer)
+        if not is_keras_own(type(layer)):
+            return
+        if squash := _squash_of(layer):
+            yield layer, squash
+            if not kinds & {"Activation", "Softmax", "Sigmoid"}:
+                return
+        elif kinds & _REARRANGING:
+            yield layer, "rearranged"
+        elif "Identity" in kinds or ("Activation" in kinds and activation_of(layer) == "linear"):
+            yield layer, "passed"
+        else:
+            return
+
+
+def _squash_of(layer: Any) -> str:
+    name = type(layer).__name__.lower()
+    if name in _SQUASHING:
+        return name
+    ends_in_activation = type(layer).__name__ in ("Activation", "Dense", "EinsumDense") or "conv" in name
+    is_squashing = ends_in_activation and "lstm" not in name and activation_of(layer) in _SQUASHING
+    return activation_of(layer) if is_squashing and is_keras_own(layer.activation) else ""
+
+
+def _is_harmed(model: Any, kind: str, steps: list[tuple[Any, str]]) -> bool:
+    if backend_of(model) != "tensorflow":
+        return True
+    between = steps[: next(at for at, (_, what) in enumerate(steps) if what in _SQUASHING) + 1]
+    dtypes = {str(getattr(layer, "compute_dtype", "float32")) for layer, _ in between}
+    if hasattr(model, "stateless_call"):  # Keras 3's losses cast what they are given
+        dtypes.add(str(next((each.dtype for _, each in leaves("", model.loss) if hasattr(each, "dtype")), "float32")))
+    return kind == "CategoricalFocalCrossentropy" or len(dtypes) > 1 or any(what == "rearranged" for _, what in between)
+
+
+def _kind_of(loss: Any) -> str:
+    """Empty for a loss of the user's own, which may do anything."""
+    if isinstance(loss, str):
+        return loss
+    thing = loss if hasattr(loss, "__name__") else type(loss)
+    return thing.__name__ if is_keras_own(thing) else ""
+
+
+def _wants_logits(loss: Any) -> bool:
+    is_known = _kind_of(loss) in {*_CATEGORICAL, *_FOCAL, _BINARY}
+    return is_known and bool(getattr(loss, "_fn_kwargs", {}).get("from_logits"))
+
+
+def _sign(tensor: str, function: str, kind: str, classes: int | None) -> Probabilities:
+    name = f"{'binary ' * kind.startswith('Binary')}cross-entropy with `from_logits=True`"
+    is_bounded = kind in _CATEGORICAL and function == "softmax"
+    return Probabilities(tensor=tensor, function=function, loss=name, classes=classes if is_bounded else None)
