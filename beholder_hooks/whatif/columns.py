@@ -24,6 +24,7 @@ class Column:
     dtype: str = ""  # in pandas, if it came from there
     categories: list[Any] | None = None
     ordered: bool = False
+    made_whole: bool = False  # the file has 47.0 for its 47
 
     @classmethod
     def requested(cls, given: dict[str, Any]) -> "Column":
@@ -41,6 +42,7 @@ class Column:
             dtype=fields.text("dtype", ""),
             categories=categories,
             ordered=bool(given.get("ordered")),
+            made_whole=bool(given.get("made_whole")),
         )
 
 

@@ -1,6 +1,7 @@
 """Answers the page's request for predictions, from a function or from TensorFlow Serving."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 from beholder_hooks.plugin.fields import Fields, InputError
@@ -41,10 +42,30 @@ class Question:
     def protos(self) -> list[Any]:
         return [examples.to_proto(each, self.bundle.use_sequence_examples) for each in self.examples]
 
+    def asked(self, ask: Callable[[list[Any]], Any]) -> Any:
+        """A proto's type must be the one that its reader expects. If 47 is refused, the file's own 47.0 is tried."""
+        try:
+            return ask(self.protos())
+        except Exception as refusal:
+            if not (names := {column.name for column in self.columns if column.made_whole}):
+                raise
+            decimal = [
+                {name: _decimal(each) if name in names else each for name, each in example.items()}
+                for example in self.examples
+            ]
+            try:
+                return ask(replace(self, examples=decimal).protos())
+            except Exception:
+                raise refusal from None
+
+
+def _decimal(feature: dict[str, Any]) -> dict[str, Any]:
+    return feature | examples.feature("float", feature["values"]) if feature["kind"] == "int64" else feature
+
 
 def from_serving(question: Question) -> dict[str, Any]:
     bundle = question.bundle
-    answer, who = serving.predict(question.protos(), bundle), f"model {bundle.model_name!r}"
+    answer, who = question.asked(lambda protos: serving.predict(protos, bundle)), f"model {bundle.model_name!r}"
     if bundle.use_predict or bundle.model_type == "regression":
         return _reply(question, results.normalize(answer, len(question.examples), bundle.model_type, who))
     scores = classes.arranged(answer, question.classes, question.dictionary)
@@ -56,9 +77,9 @@ def from_function(question: Question, function: Function, like: Any = None) -> d
     """`like` is the DataFrame that the examples came from, if it is at hand."""
     bundle = question.bundle
     if function.takes_protos:
-        protos = question.protos()
+        question.protos()  # a fault in making them is not the function's
         with blamed(function.who):
-            answer = function.on_protos(protos, bundle)
+            answer = question.asked(lambda protos: function.on_protos(protos, bundle))
     else:
         from beholder_hooks.whatif import frames  # pandas is slow to import, and every TensorBoard loads this module
 

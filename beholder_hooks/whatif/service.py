@@ -1,7 +1,7 @@
 """What the What-If tab can ask of TensorBoard."""
 
 import os
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -98,6 +98,9 @@ def examples_reply(table: Table, reading: Reading, request: dict[str, Any]) -> d
         "examples": found[:_PREVIEWED] if request.get("preview") else found,
         "count": len(found),
         "more": reading.more,
-        "columns": [asdict(column) | {"missing": column.missing - empty} for column in table.columns],
+        "columns": [
+            asdict(replace(column, missing=column.missing - empty, made_whole=column.name in reading.made_whole))
+            for column in table.columns
+        ],
         "notices": reading.notices,
     }

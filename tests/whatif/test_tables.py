@@ -13,6 +13,8 @@ from beholder_hooks.plugin import web
 from beholder_hooks.plugin.fields import InputError
 from beholder_hooks.whatif import examples, frames
 from beholder_hooks.whatif.columns import Column
+from beholder_hooks.whatif.functions import Function
+from beholder_hooks.whatif.predictions import Question, from_function
 from tests.support.whatif import service_of
 
 
@@ -129,6 +131,17 @@ def test_a_whole_number_reaches_the_function_as_one_however_it_is_written(load, 
     assert examples.to_proto(reply["examples"][0], False).features.feature["n"].int64_list.value == [47]
     assert frame_of(reply).n.dtype == np.int64 and "'n' is whole" in reply["notices"][0]
     assert frame_of(load(name, types={"n": "float"})).n.dtype == np.float64
+
+
+@pytest.mark.parametrize("kind", ["float_list", "int64_list"])
+def test_a_function_of_protos_may_read_a_column_written_as_decimals_either_way(load, kind):
+    def predict(protos, bundle):
+        return [getattr(each.features.feature["n"], kind).value[0] for each in protos]
+
+    reply = load("a.csv", "n\n47.0\n3.0\n")
+    question = Question.requested({**reply, "model": {"model_name": "m", "model_type": "regression"}})
+    answer = from_function(question, Function(predict, "it", takes_protos=True))
+    assert [each["prediction"] for each in answer["results"]] == [47, 3]
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.json", "a.parquet"])
