@@ -36,6 +36,7 @@ class Course(Sign):
     losses: int  # how many finite ones there have been
     first_step: int
     start: float  # the loss of the first few steps
+    highest_early: float  # of the first block of them
     spread: float  # of single losses around their level
     early: Level | None  # the first
     best: Level | None

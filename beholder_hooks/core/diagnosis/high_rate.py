@@ -105,7 +105,7 @@ class RateTooHigh:
         for measure in census.of(WEIGHTS):
             if measure.name not in self._scales and len(measure.shape) > 1 and not measure.health.non_finite:
                 self._scales[measure.name] = max(measure.health.rms, SMALLEST_SCALE)
-                self._initial[measure.name] = sqrt(measure.shape[0] / (measure.health.count or 1))
+                self._initial[measure.name] = sqrt(_outputs(measure.shape) / (measure.health.count or 1))
         for update in census.signs_of(Update):
             sizes = {
                 name: size / update.stride for name, size in update.sizes.items() if size > 0 and name in self._scales
@@ -131,4 +131,10 @@ class RateTooHigh:
         if later and median(each.size for each in later) >= bound:
             return sorted(later, key=lambda each: each.size)[len(later) // 2]
         largest = max(alike if best is None else later, key=lambda each: each.size, default=None)
-        return largest if largest and largest.size >= HUGE else None
+        was_thrown = best is None and course.highest_early > course.start + 3 * max(abs(course.start), course.spread)
+        return largest if largest and largest.size >= (_SWAMPED if was_thrown else HUGE) else None
+
+
+def _outputs(shape: tuple[int, ...]) -> int:
+    """About. Frameworks put them on the first axis or on the last, and a convolution's other end is its kernel."""
+    return max(shape[0], shape[-1]) if len(shape) > 2 else min(shape)

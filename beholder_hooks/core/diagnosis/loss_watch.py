@@ -72,6 +72,7 @@ class LossWatch:
             losses=self._count,
             first_step=self._first_step,
             start=min(first[0], median(first[:5])),
+            highest_early=max(first),
             spread=self._spread,
             early=self._early,
             best=self._best,
@@ -128,7 +129,7 @@ class LossWatch:
     def _back_to_start(self) -> float:
         """It counts if the rate or the gradient has jumped too, or if it is over at once."""
         start = median(self._first[:5])
-        return max(start - 0.2 * abs(start), self._usual + abs(self._usual))
+        return max(start - 0.2 * abs(start), self._usual + 4 * abs(self._usual))
 
     def _is_real(self, spike: Spike) -> bool:
         if spike.peak >= self._blatant():

@@ -65,7 +65,7 @@ class Capturer:
     def before_optimizer(self, take: TakeState, snapshots: Mapping[str, Snapshot]) -> None:
         """With this step's gradients. If they are bad, this is the last moment at which the weights are not."""
         measures = (each.measure for name, each in snapshots.items() if source_of(name) == GRADIENTS)
-        bad = take.alarm or any(each and each.health.non_finite for each in measures)
+        bad = take.examiner.alarm or any(each and each.health.non_finite for each in measures)
         if bad and self.current is not None and not self._catalog.adapter.scaled():
             self._investigate(take, self.current, None, weights_intact=True)
 
@@ -77,12 +77,11 @@ class Capturer:
             if self.current is None and not any(map(plan.wants, SOURCES)):
                 return []
             capture = self._follow(take, plan, step)
-            if plan.census and (
-                take.canaries.pending or take.tracer.is_waiting
-            ):  # a census waits for the device anyway
-                capture.stopwatch.wait(take.catch_up)
+            is_behind = take.canaries.pending or take.examiner.tracer.is_waiting
+            if plan.census and is_behind:  # a census waits for the device anyway
+                capture.stopwatch.wait(take.examiner.catch_up)
                 self._follow(take, self._decide(take, Moment.AFTER, step, self._now()), step)
-            if take.alarm and any(trip.source in (LOSS, GRADIENTS) for trip in take.canaries.trips):
+            if take.examiner.alarm and any(trip.source in (LOSS, GRADIENTS) for trip in take.canaries.trips):
                 # A loss scaler skips a bad step, so it leaves the weights intact.
                 self._investigate(take, capture, loss, weights_intact=self._catalog.adapter.scaled())
         finally:
@@ -91,8 +90,8 @@ class Capturer:
         return self._conclude(take, capture)
 
     def at_close(self, take: TakeState, step: int) -> list[Finding]:
-        take.tracer.collect(wait=True)
-        take.note_spike()
+        take.examiner.tracer.collect(wait=True)
+        take.examiner.note_spike()
         changed = last_step.changed_sources(take.canaries, self._catalog, step)
         if self._backward and self._backward.leaves_leftovers:
             changed.add(GRADIENTS)
@@ -103,7 +102,7 @@ class Capturer:
         capture = self._extra(due, Moment.CLOSE, step, Guard(quiet=True))
         last_step.collect(capture, self._catalog, changed, weights_only=pictured)
         self._examine_data(take, capture)
-        return take.conclude(capture) + take.last_findings(step)
+        return take.conclude(capture) + take.examiner.last_findings(step)
 
     def watch_passes(self, take: TakeState) -> None:
         """Without a canary, the trace still needs to hear of each backward pass."""
@@ -121,8 +120,8 @@ class Capturer:
             self._backward.watch_canaries(None, None)
 
     def _decide(self, take: TakeState, moment: Moment, step: int, when: float) -> Plan:
-        due = self._schedule.due(when, take.updates, step, take.last_step, take.alarm)
-        due = replace(due, spike=True) if take.spiked else due
+        due = self._schedule.due(when, take.updates, step, take.last_step, take.examiner.alarm)
+        due = replace(due, spike=True) if take.examiner.spiked else due
         earlier = self.current.plan if self.current else None
         return decide(due, moment, self._options, self._catalog.adapter.in_step_sources, earlier)
 
@@ -154,7 +153,7 @@ class Capturer:
 
     def _investigate(self, take: TakeState, capture: Capture, loss: Any, weights_intact: bool) -> None:
         adapter = self._catalog.adapter
-        if adapter.investigator is None or capture.incident is not None or not take.may_replay(capture.step):
+        if adapter.investigator is None or capture.incident is not None or not take.examiner.may_replay(capture.step):
             return
         with self._guard("run the step again"):
             adapter.disarm()
@@ -173,7 +172,9 @@ class Capturer:
         investigator = self._catalog.adapter.investigator
         if investigator is None or self._options.health == "off" or capture.incident or take.canaries.trips:
             return
-        if take.may_replay(capture.step) and any(m.trainable and m.health.nan for m in capture.measures().values()):
+        if take.examiner.may_replay(capture.step) and any(
+            m.trainable and m.health.nan for m in capture.measures().values()
+        ):
             with self._guard("examine the data"):
                 capture.incident = investigator.examine_data()
 
@@ -184,7 +185,12 @@ class Capturer:
                 with self._guard("capture the gradients"):
                     backward.finish(capture, catalog.tensors(GRADIENTS))
                 take.canaries.own_pass = backward.reached_more
-            elif take.spiked and not capture.saw_backward and GRADIENTS in in_step and not catalog.adapter.scaled():
+            elif (
+                take.examiner.spiked
+                and not capture.saw_backward
+                and GRADIENTS in in_step
+                and not catalog.adapter.scaled()
+            ):
                 with self._guard("capture the gradients"):
                     capture.add(GRADIENTS, catalog.tensors(GRADIENTS), note=AT_UPDATE)
             capture.collect(catalog, [source for source in SOURCES if source not in in_step])

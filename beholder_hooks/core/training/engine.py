@@ -14,15 +14,12 @@ from typing import Any
 from beholder_hooks.core.data.finding import NON_FINITE, Finding
 from beholder_hooks.core.data.options import Options
 from beholder_hooks.core.data.problem import Problem
-from beholder_hooks.core.data.sources import ARRAYS, GRADIENTS, LOSS, WEIGHTS
+from beholder_hooks.core.data.sources import ARRAYS, GRADIENTS, WEIGHTS
 from beholder_hooks.core.files.folder import STORE, Folder
-from beholder_hooks.core.measure import losses
 from beholder_hooks.core.measure.adapters import ModelAdapter
 from beholder_hooks.core.measure.backends import Pending
 from beholder_hooks.core.measure.handed import NO_TREES, Trees
 from beholder_hooks.core.measure.tensors import Tensor
-from beholder_hooks.core.measure.trees import is_function
-from beholder_hooks.core.measure.vitals import Figure, Norms
 from beholder_hooks.core.training import clock as clocks
 from beholder_hooks.core.training import ranks
 from beholder_hooks.core.training.backward import BackwardPasses
@@ -32,10 +29,9 @@ from beholder_hooks.core.training.capture import Capture, Snapshot
 from beholder_hooks.core.training.capturer import Capturer
 from beholder_hooks.core.training.catalog import NOTHING, Catalog, Given
 from beholder_hooks.core.training.device_wait import DeviceWait
+from beholder_hooks.core.training.figures import StepFigures
 from beholder_hooks.core.training.guard import Guard, log
-from beholder_hooks.core.training.handed_meter import HandedMeter
 from beholder_hooks.core.training.messages import Close, Done, Reply
-from beholder_hooks.core.training.norm_meter import NormMeter
 from beholder_hooks.core.training.rank_reporter import RankReporter
 from beholder_hooks.core.training.schedule import UNRATIONED_UPDATES, Schedule
 from beholder_hooks.core.training.sink import Sink
@@ -94,16 +90,10 @@ class Engine:
         if self._investigator:
             with self.guard("keep the inputs"):
                 self._investigator.start(self._device_wait.model_called)
-        self._vitals, self._losses = adapter.vitals, list[Figure]()  # those of the step's earlier batches
-        self._loss_type: type = float  # one that is known to be no mapping; asking that takes microseconds
-        self._meter = (
-            NormMeter(self._vitals, options.overhead, self._now, self.guard) if self._vitals and self._checks else None
-        )
         self._handed = self._catalog.handed
-        self._handed_meter = HandedMeter(self._catalog, options.overhead, self._now, self.guard)
+        self._figures = StepFigures(self._catalog, options, self._now, self.guard, self._is_stored)
         with self.guard("follow the optimizer"):
-            if self._vitals:
-                self._vitals.start(self._checks)
+            self._figures.start()
             self._capturer.watch_passes(self._take)
         _engines.add(self)
 
@@ -141,17 +131,15 @@ class Engine:
         step, canaries = step + self._steps.offset, self._take.canaries
         if (canary := canaries.tensor(GRADIENTS)) and not self._take.scaled and belongs(canary):
             self._check_gradients(step)
-        if self._meter and self._meter.wants(step, canaries.gradient_size(step)) and not note:
-            self._meter.measure()
+        if (meter := self._figures.meter) and meter.wants(step, canaries.gradient_size(step)) and not note:
+            meter.measure()
         if self._capturer.current is not None or canaries.trips:
             self._capturer.during(self._take, step, belongs, note, extra_seconds)
 
     def note_loss(self, step: int, loss: Any) -> None:
         """Of each batch of an accumulation but the last. The step's loss is the mean of them all."""
-        if self.closed or loss is None:
-            return
-        if (figure := self._read_loss(step + self._steps.offset, loss)) is not None:
-            self._losses.append(figure)
+        if not self.closed:
+            self._figures.note_loss(self._take, step + self._steps.offset, loss)
 
     def step(
         self,
@@ -179,12 +167,13 @@ class Engine:
         try:
             if replies := self._sink.exchange(take.number, step):
                 self._answer(replies)
-            loss = self._trace(step, loss, rate, seconds / stride if take.updates and not self._skips else None)
+            duration = seconds / stride if take.updates and not self._skips else None
+            loss = self._figures.trace(take, step, loss, rate, duration)
             unusual = self._checks and self._check(step, given[1], loss)
             if unusual or self._capturer.current or self._schedule.is_due(now, take.updates, step, take.last_step):
                 with self.guard("capture a step"):
                     self._announce(self._capturer.after(take, step, loss))
-                    self._schedule.request(census=take.wants_another_look())
+                    self._schedule.request(census=take.examiner.wants_another_look())
         finally:
             take.updates, take.last_step = take.updates + 1, step
             if trees:
@@ -218,8 +207,7 @@ class Engine:
         self._capturer.abandon()
         if self._investigator:
             self._investigator.stop()
-        if self._vitals:
-            self._vitals.stop()
+        self._figures.stop()
 
     # Takes, and the sink's answers
 
@@ -230,7 +218,7 @@ class Engine:
         else:
             self._schedule.restart()
             with self.guard("finish"):
-                before.tracer.collect(wait=True)
+                before.examiner.tracer.collect(wait=True)
             self._take = TakeState(
                 before.number + 1, self._schedule, self._catalog, self._options, self._clock, self.guard
             )
@@ -247,9 +235,7 @@ class Engine:
         if self._rank.number:
             self._sink = RankReporter(self._store, self._rank)
             self._schedule.serve_alarms_only()
-            vitals, self._meter, self._vitals = self._vitals, None, None
-            if vitals:
-                vitals.stop()
+            self._figures.stop()
 
     def _answer(self, replies: Sequence[Reply]) -> None:
         for reply in replies:
@@ -270,56 +256,9 @@ class Engine:
             elif on_finding == "stop" and finding.kind == NON_FINITE and self._rank.alone:
                 self._take.should_stop = True
 
-    # The trace
-
-    def _trace(self, step: int, loss: Any, given_rate: Any, seconds: float | None) -> Any:
-        """Returns the whole loss, if it was given in parts."""
-        take, parts, rate, scale, norms = self._take, None, None, None, None
-        try:
-            if type(loss) is self._loss_type or not isinstance(loss, Mapping):
-                self._loss_type = type(loss)
-            else:
-                loss, named = None, loss
-                loss, parts = losses.split(named)
-        except Exception as error:
-            self.guard.fail("check the", LOSS, error)
-        figure = None if loss is None else self._read_loss(step, loss)
-        try:
-            if self._losses:
-                batches, self._losses = [*self._losses, *([] if figure is None else [figure])], []
-                figure = losses.summed(batches, len(batches))
-            if self._vitals:
-                rate, scale, norms = self._vitals.end_step(step)
-            estimate: Norms | float | None = self._meter.end_step(norms, seconds) if self._meter else None
-            if GRADIENTS in self._handed.trees and self._checks and not (norms or estimate or self._rank.number):
-                estimate = self._handed_meter.trace(step, seconds, take.canaries, self._is_stored)
-            rate = rate if given_rate is None else self._rate_figure(given_rate)
-            take.tracer.add(step, figure, rate, norms or estimate, scale, seconds, parts)
-            if take.tracer.began is not None:
-                take.note_spike()
-        except Exception as error:
-            self.guard.fail("trace the", "step", error)
-        return loss
-
     def _is_stored(self, step: int) -> bool:
         due = self._schedule.due(self._stepped_at, self._take.updates, step, self._take.last_step)
         return due.early or due.milestone or due.census or due.keyframe
-
-    def _rate_figure(self, rate: Any) -> Figure | None:
-        try:
-            if is_function(rate):
-                raise TypeError("it is a function; pass its value at this step")
-            return losses.figure_of(rate)
-        except Exception as error:
-            self.guard.fail("read the", "learning rate", error)
-        return None
-
-    def _read_loss(self, step: int, loss: Any) -> Figure | None:
-        if self._checks:
-            return self._take.canaries.check(LOSS, step, loss)
-        with self.guard("check the", LOSS):
-            return losses.figure_of(loss)
-        return None
 
     # Canaries
 
@@ -345,7 +284,7 @@ class Engine:
                 take.should_stop = True
         except Exception as error:
             self.guard.fail("check the", "step", error)
-        return canaries.surged or take.tracer.news or bool(canaries.trips and take.alarm)
+        return canaries.surged or take.examiner.tracer.news or bool(canaries.trips and take.examiner.alarm)
 
     def _affords_canary(self, now: float) -> bool:
         unrationed = self._take.updates < UNRATIONED_UPDATES or self._in_lockstep
@@ -374,8 +313,8 @@ class Engine:
         if backward and not self._take.scaled:
             trips = len(canaries.trips)
             self._check_gradients(step)
-            if len(canaries.trips) > trips and self._take.alarm:
+            if len(canaries.trips) > trips and self._take.examiner.alarm:
                 backward.stop()  # later passes would only spread it
                 backward.at_end_of_pass(partial(self._capturer.during, self._take, step))
-        if backward and (meter := self._meter) and meter.wants(step, canaries.gradient_size(step)):
+        if backward and (meter := self._figures.meter) and meter.wants(step, canaries.gradient_size(step)):
             backward.when_complete(meter.measure)

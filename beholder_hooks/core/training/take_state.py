@@ -1,33 +1,25 @@
-"""All that the training thread knows about one take, and how a finished capture becomes findings and messages."""
+"""All that the training thread knows about one take, and how a finished capture becomes messages."""
 
 from collections.abc import Mapping
-from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from beholder_hooks.core.data import readings
 from beholder_hooks.core.data.census import Census
-from beholder_hooks.core.data.finding import LOSS_SPIKE, NON_FINITE, Finding, evidence_step
+from beholder_hooks.core.data.finding import Finding
 from beholder_hooks.core.data.options import Options
 from beholder_hooks.core.data.readings import UPDATE_RATIO
 from beholder_hooks.core.data.section import Section
-from beholder_hooks.core.data.signs import Sign
-from beholder_hooks.core.data.sources import GRADIENTS, SOURCES, WEIGHTS, source_of
+from beholder_hooks.core.data.sources import GRADIENTS, SOURCES, source_of
 from beholder_hooks.core.data.table import Table
-from beholder_hooks.core.diagnosis.doctor import Doctor
-from beholder_hooks.core.store import batch_files
 from beholder_hooks.core.store.health_files import Chunk
-from beholder_hooks.core.store.setup_files import Setup
-from beholder_hooks.core.training import setup
 from beholder_hooks.core.training.canaries import Canaries
 from beholder_hooks.core.training.capture import Capture
 from beholder_hooks.core.training.catalog import Catalog
 from beholder_hooks.core.training.clock import Clock
+from beholder_hooks.core.training.examiner import Examiner
 from beholder_hooks.core.training.guard import Guard
 from beholder_hooks.core.training.messages import (
-    Described,
-    Findings,
     Histograms,
     Keyframe,
     LiveFrame,
@@ -41,22 +33,11 @@ from beholder_hooks.core.training.plan import Depth
 from beholder_hooks.core.training.ranks import Rank
 from beholder_hooks.core.training.schedule import Schedule
 from beholder_hooks.core.training.sink import Sink
-from beholder_hooks.core.training.spike_batches import SpikeBatches
-from beholder_hooks.core.training.tracer import Tracer
 from beholder_hooks.core.training.updates import Updates
-
-_MOST_ALARMS, _MOST_LOOKS, _MOST_SPIKES = (
-    16,
-    16,
-    4,
-)  # censuses ahead of the budget; a run that is always ill must not crawl
-_UPDATES_FOR_AN_ALARM = 500  # earn one more of each
 
 
 class TakeState:
     _sink: Sink  # from `open` on
-
-    tracer: Tracer
 
     def __init__(
         self, number: int, schedule: Schedule, catalog: Catalog, options: Options, clock: Clock, guard: Guard
@@ -69,62 +50,23 @@ class TakeState:
         self.census_step: int | None = None
         self.histograms_step: int | None = None
         self.canaries = Canaries(guard)
+        self.examiner = Examiner(catalog.adapter, options, guard, self.canaries, lambda: self.updates)
         self.should_stop = False
-        self.spiked = False  # the loss has, so this step is to be kept
         self.on_host = False  # the last capture met no device
         self.scaled = False  # and found a loss scaler at work
         self.notes = Notes(number)  # as last sent
         self._schedule, self._catalog, self._clock, self._guard = schedule, catalog, clock, guard
-        self._options, self._doctor, self._setup = options, Doctor(), Setup()
-        self._spike_batches = SpikeBatches(catalog.adapter.investigator, options.keep_inputs)
         self._updates = Updates()
-        self._findings: tuple[Finding, ...] = ()  # as last sent
-        self._alarms, self._looks, self._spikes = _MOST_ALARMS, _MOST_LOOKS, _MOST_SPIKES
         self._sources: set[str] = set()  # that any keyframe has had
         self._remarks: tuple[str, ...] = ()
         self._keyframe: dict[str, Section] = {}  # the last one
 
-    @property
-    def alarm(self) -> bool:
-        """Whether a canary has tripped, so that this step needs a census."""
-        trips = self.canaries.trips
-        # Bad weights are the end of a run, however many false alarms it has had.
-        return bool(trips) and (self._has_alarms() or (self._alarms > -_MOST_ALARMS and trips[-1].source == WEIGHTS))
-
-    def may_replay(self, step: int) -> bool:
-        """Only the step in which an outbreak begins shows its cause."""
-        known = self._doctor.is_present(NON_FINITE) and self.canaries.recovered is None
-        return not known and self._has_alarms() and all(trip.step == step for trip in self.canaries.trips)
-
     def open(self, sink: Sink, rank: Rank, first_step: int, previous_step: int) -> None:
         """At its first update."""
-        checks = self._options.health != "off"
         self._sink, self.canaries.fixed = sink, not rank.alone
-        self._doctor = Doctor(rank.number or None, ignored=frozenset(self._options.ignore))
-        self.tracer = Tracer(partial(sink.trace, self.number), watches=checks and not rank.number)
+        self.examiner.open(sink, self.number, rank.number)
         sink.send(OpenTake(self.number, first_step, previous_step, rank.job, self._catalog.adapter.checkpoint))
-        self._describe(setup.initial(self._doctor.checks("no step has been measured" if checks else 'health is "off"')))
-
-    def catch_up(self) -> None:
-        """Waits for the figures that a device owes."""
-        self.canaries.collect(wait=True)
-        self.tracer.collect(wait=True)
-        self.note_spike()
-
-    def note_spike(self) -> None:
-        age, self.tracer.began = self.tracer.began, None
-        if age is not None:
-            self._spike_batches.take(self.tracer.watch, age)
-            self.spiked = self.tracer.watch.spike is not None and self._spikes + self._earned > 0
-            self._spikes -= self.spiked
-
-    def wants_another_look(self) -> bool:
-        wanted = (
-            self._doctor.look_again or self.canaries.surged or self.tracer.news
-        ) and self._looks + self._earned > 0
-        self._doctor.look_again = self.canaries.surged = self.tracer.news = self.spiked = False
-        self._looks -= wanted
-        return wanted
+        self.examiner.describe()
 
     def conclude(self, capture: Capture) -> list[Finding]:
         """Diagnoses, stores and pays for a capture. Returns the new findings that are this process's to announce."""
@@ -142,12 +84,6 @@ class TakeState:
             self.send_notes()
         return new
 
-    def last_findings(self, step: int) -> list[Finding]:
-        """At close(): a spike that has only just begun will have no later news."""
-        if self.tracer.watch.spike is None or (course := self.tracer.watch.course(ended=True)) is None:
-            return []
-        return self._consult(Census(step, self.updates, signs=(course,)), [LOSS_SPIKE])
-
     def send_notes(self) -> None:
         sources = tuple(sorted(self._sources))
         notes = Notes(self.number, self._schedule.slowed, self._guard.errors, sources, self._remarks)
@@ -160,8 +96,9 @@ class TakeState:
         self.scaled = census.scaled
         self._store_ratios(capture)
         if plan.census >= Depth.SAMPLED:
-            census = replace(census, signs=(*census.signs, *self._signs()))
-            new = self._diagnose(census)
+            census = self.examiner.with_signs(census, self._updates.pop_signs())
+            self.canaries.choose(census, self._catalog)
+            new = self.examiner.diagnose(census)
             self._store_health(census, plan.charged)
             if not self.updates and not capture.queued:
                 self._schedule.size_up(census, self._clock.now())
@@ -170,25 +107,6 @@ class TakeState:
             self._store_histograms(census, plan.charged)
             self._schedule.request(ratios=self._updates.begin(census))
         return new
-
-    def _has_alarms(self) -> bool:
-        return self._alarms + self._earned > 0
-
-    @property
-    def _earned(self) -> int:
-        return self.updates // _UPDATES_FOR_AN_ALARM
-
-    def _describe(self, described: Setup) -> None:
-        if described != self._setup:
-            self._setup = described
-            self._sink.send(Described(self.number, described))
-
-    def _signs(self) -> list[Sign]:
-        signs: list[Sign] = [*self._updates.pop_signs(), *filter(None, [self.tracer.watch.course()])]
-        with self._guard("inspect the step"):
-            self._spike_batches.note_size()
-            signs += vitals.signs() if (vitals := self._catalog.adapter.vitals) else ()
-        return signs
 
     def _census(self, capture: Capture) -> Census:
         adapter = self._catalog.adapter
@@ -205,28 +123,6 @@ class TakeState:
             missed_backward=GRADIENTS in adapter.in_step_sources and not capture.saw_backward,
             ordered=self._catalog.ordered,
         )
-
-    def _diagnose(self, census: Census) -> list[Finding]:
-        self._alarms -= self.alarm
-        self.canaries.choose(census, self._catalog)
-        new, vitals = self._consult(self.canaries.pop_news(census)), self._catalog.adapter.vitals
-        self._describe(setup.extended(self._setup, census, self._doctor.checks(), vitals.settings() if vitals else {}))
-        return new
-
-    def _consult(self, census: Census, kinds: list[str] | None = None) -> list[Finding]:
-        new = list(filter(self._sink.speaks_of, self._doctor.observe(census, kinds)))
-        if (findings := self._doctor.findings) != self._findings:
-            self._findings = findings
-            batches = {evidence_step(each): self._batch_of(each, census) for each in new if each.examples}
-            for step, batch in (batches or {census.step: {}}).items():
-                self._sink.send(Findings(self.number, findings, step, batch))
-        return new
-
-    def _batch_of(self, finding: Finding, census: Census) -> Mapping[str, np.ndarray]:
-        if finding.kind == LOSS_SPIKE:
-            return self._spike_batches.pop(evidence_step(finding))
-        is_now = evidence_step(finding) == census.step
-        return batch_files.capped(census.incident.batch) if census.incident and is_now else {}
 
     def _store_health(self, census: Census, charged: bool) -> None:
         self.census_step = census.step
@@ -258,12 +154,12 @@ class TakeState:
             self.histograms_step = census.step
 
     def _store_ratios(self, capture: Capture) -> None:
-        since, charged = self._updates.since, capture.plan.charged
+        since, charged, rate = self._updates.since, capture.plan.charged, self.examiner.tracer.rate
         if since is None or since == capture.step:
             return
-        ratios = self._updates.finish(capture.step, capture.samples(), self.tracer.rate, self.stride)
+        ratios = self._updates.finish(capture.step, capture.samples(), rate, self.stride)
         if ratios and since == self.histograms_step:
             self._sink.send(Ratios(self.number, charged, capture.step, ratios, self._clock.wall()))
-        if any(ratios.values()) or self.tracer.rate == 0:  # or else gradients are being accumulated
+        if any(ratios.values()) or rate == 0:  # or else gradients are being accumulated
             self._store_readings(capture.step, {UPDATE_RATIO + name: ratio for name, ratio in ratios.items()}, charged)
         self._schedule.request(ratios=self._updates.since is not None)

@@ -1,0 +1,133 @@
+"""Brings a take's trace and censuses before the doctor, and tells the sink what comes of it."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from beholder_hooks.core.data.census import Census
+from beholder_hooks.core.data.finding import LOSS_SPIKE, NON_FINITE, Finding, evidence_step
+from beholder_hooks.core.data.options import Options
+from beholder_hooks.core.data.signs import Sign
+from beholder_hooks.core.data.sources import WEIGHTS
+from beholder_hooks.core.diagnosis.doctor import Doctor
+from beholder_hooks.core.measure.adapters import ModelAdapter
+from beholder_hooks.core.store import batch_files
+from beholder_hooks.core.store.setup_files import Setup
+from beholder_hooks.core.training import setup
+from beholder_hooks.core.training.canaries import Canaries
+from beholder_hooks.core.training.guard import Guard
+from beholder_hooks.core.training.messages import Described, Findings
+from beholder_hooks.core.training.sink import Sink
+from beholder_hooks.core.training.spike_batches import SpikeBatches
+from beholder_hooks.core.training.tracer import Tracer
+
+# Censuses ahead of the budget. A run that is always ill must not crawl.
+_MOST_ALARMS, _MOST_LOOKS, _MOST_SPIKES = 16, 16, 4
+_UPDATES_FOR_ANOTHER = 500  # of each
+
+
+class Examiner:
+    # From `open` on:
+    tracer: Tracer
+    _sink: Sink
+    _take: int
+
+    def __init__(
+        self, adapter: ModelAdapter, options: Options, guard: Guard, canaries: Canaries, updates: Callable[[], int]
+    ) -> None:
+        """`updates` counts the take's."""
+        self.spiked = False  # the loss has, so this step is to be kept
+        self._adapter, self._options, self._guard = adapter, options, guard
+        self._canaries, self._updates = canaries, updates
+        self._doctor, self._setup = Doctor(), Setup()
+        self._spike_batches = SpikeBatches(adapter.investigator, options.keep_inputs)
+        self._findings: tuple[Finding, ...] = ()  # as last sent
+        self._alarms, self._looks, self._spikes = _MOST_ALARMS, _MOST_LOOKS, _MOST_SPIKES
+
+    @property
+    def alarm(self) -> bool:
+        """Whether a canary has tripped, so that this step needs a census."""
+        if not (trips := self._canaries.trips):
+            return False
+        # Bad weights are the end of a run, however many false alarms it has had.
+        return self._allows(self._alarms) or (self._alarms > -_MOST_ALARMS and trips[-1].source == WEIGHTS)
+
+    def may_replay(self, step: int) -> bool:
+        """Only the step in which an outbreak begins shows its cause."""
+        known = self._doctor.is_present(NON_FINITE) and self._canaries.recovered is None
+        return not known and self._allows(self._alarms) and all(trip.step == step for trip in self._canaries.trips)
+
+    def open(self, sink: Sink, take: int, rank: int) -> None:
+        self._sink, self._take = sink, take
+        self._doctor = Doctor(rank or None, ignored=frozenset(self._options.ignore))
+        self.tracer = Tracer(partial(sink.trace, take), watches=self._options.health != "off" and not rank)
+
+    def describe(self) -> None:
+        """Before the first census, which may never come."""
+        obstacle = 'health is "off"' if self._options.health == "off" else "no step has been measured"
+        self._describe(setup.initial(self._doctor.checks(obstacle)))
+
+    def catch_up(self) -> None:
+        """Waits for the figures that a device owes."""
+        self._canaries.collect(wait=True)
+        self.tracer.collect(wait=True)
+        self.note_spike()
+
+    def note_spike(self) -> None:
+        age, self.tracer.began = self.tracer.began, None
+        if age is not None:
+            self._spike_batches.take(self.tracer.watch, age)
+            self.spiked = self.tracer.watch.spike is not None and self._allows(self._spikes)
+            self._spikes -= self.spiked
+
+    def wants_another_look(self) -> bool:
+        doctor, canaries, tracer = self._doctor, self._canaries, self.tracer
+        wanted = (doctor.look_again or canaries.surged or tracer.news) and self._allows(self._looks)
+        doctor.look_again = canaries.surged = tracer.news = self.spiked = False
+        self._looks -= wanted
+        return wanted
+
+    def with_signs(self, census: Census, others: Iterable[Sign]) -> Census:
+        signs = [*census.signs, *others, *filter(None, [self.tracer.watch.course()])]
+        with self._guard("inspect the step"):
+            self._spike_batches.note_size()
+            signs += self._adapter.vitals.signs() if self._adapter.vitals else ()
+        return replace(census, signs=tuple(signs))
+
+    def diagnose(self, census: Census) -> list[Finding]:
+        """Returns the new findings that are this process's to announce."""
+        self._alarms -= self.alarm
+        new, vitals = self._consult(self._canaries.pop_news(census)), self._adapter.vitals
+        self._describe(setup.extended(self._setup, census, self._doctor.checks(), vitals.settings() if vitals else {}))
+        return new
+
+    def last_findings(self, step: int) -> list[Finding]:
+        """At close(): a spike that has only just begun will have no later news."""
+        if self.tracer.watch.spike is None or (course := self.tracer.watch.course(ended=True)) is None:
+            return []
+        return self._consult(Census(step, self._updates(), signs=(course,)), [LOSS_SPIKE])
+
+    def _allows(self, left: int) -> bool:
+        return left + self._updates() // _UPDATES_FOR_ANOTHER > 0
+
+    def _describe(self, described: Setup) -> None:
+        if described != self._setup:
+            self._setup = described
+            self._sink.send(Described(self._take, described))
+
+    def _consult(self, census: Census, last: list[str] | None = None) -> list[Finding]:
+        new = list(filter(self._sink.speaks_of, self._doctor.observe(census, last)))
+        if (findings := self._doctor.findings) != self._findings:
+            self._findings = findings
+            batches = {evidence_step(each): self._batch_of(each, census) for each in new if each.examples}
+            for step, batch in (batches or {census.step: {}}).items():
+                self._sink.send(Findings(self._take, findings, step, batch))
+        return new
+
+    def _batch_of(self, finding: Finding, census: Census) -> Mapping[str, np.ndarray]:
+        if finding.kind == LOSS_SPIKE:
+            return self._spike_batches.pop(evidence_step(finding))
+        is_now = evidence_step(finding) == census.step
+        return batch_files.capped(census.incident.batch) if census.incident and is_now else {}
