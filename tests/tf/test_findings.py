@@ -61,7 +61,9 @@ def test_one_example_of_a_rare_class_with_a_large_weight_is_no_spike(logdir):
     assert run.trace()["loss"].max() > 20 and not run.findings()
 
 
-@pytest.mark.parametrize(("kind", "rates"), [("rate_too_high", [3e-3, 0.5]), ("rate_too_low", [1e-7, 1e-7])])
+@pytest.mark.parametrize(
+    ("kind", "rates"), [("rate_too_high", [3e-3, 0.5]), ("rate_too_high", [0.3, 0.3]), ("rate_too_low", [1e-7, 1e-7])]
+)
 def test_a_wrong_rate_is_named(logdir, kind, rates):
     optimizer = keras.optimizers.Adam(keras.optimizers.schedules.PiecewiseConstantDecay([120], rates))
     run = train(logdir, mlp(optimizer=optimizer), X[:1600], Y[:1600], epochs=3)
@@ -83,6 +85,10 @@ def test_a_healthy_fit_has_no_finding_and_says_what_was_checked(logdir, probed):
     run = train(logdir, model, (X * 255).astype(np.uint8), probe=probe, epochs=3, shuffle=True)
     assert not run.findings() and {"gradients_not_cleared", "eval_mode", "unregistered_layers"} <= unchecked(run)
     assert not {"loss_spike", "rate_too_high", "rate_too_low", "unscaled_input", "double_activation"} & unchecked(run)
+
+
+def test_one_hard_batch_of_unshuffled_data_is_no_spike(logdir):
+    assert not train(logdir, mlp(optimizer=keras.optimizers.Adam(3e-3)), X[:1600], Y[:1600], epochs=2).findings()
 
 
 def test_without_a_probe_no_code_of_the_users_is_run_to_see_the_input(logdir):
