@@ -86,7 +86,7 @@ def test_a_viewer_of_the_logging_directory_gets_live_frames_and_its_controls_are
                 until(lambda: takes(directory))
                 configure(directory, recording=True)
             seen = "weights/head.weight" in live(directory) and state.global_step > 20
-            control.should_training_stop |= seen
+            control.should_training_stop |= seen and any(directory.glob("plugins/beholder/recordings/*"))
 
     callbacks = BeholderTrainerCallback(strict=True), UntilSeen()
     with watching(directory, "weights/head.weight"):
