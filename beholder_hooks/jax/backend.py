@@ -1,7 +1,8 @@
 """JAX arrays: on the CPU or an accelerator, computed or queued, whole or sharded."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import CancelledError
 from math import inf, prod
 from typing import Any
 
@@ -9,7 +10,7 @@ import jax
 import numpy as np
 
 from beholder_hooks.core.measure import backends
-from beholder_hooks.core.measure.backends import Backend, Pending
+from beholder_hooks.core.measure.backends import Backend, Pending, Poller
 from beholder_hooks.jax import figures, local
 from beholder_hooks.jax.sharded import Sharded, holding
 
@@ -30,7 +31,7 @@ class JaxBackend(Backend):
         """One program for each device, on the shards that it holds."""
         for array in arrays:
             _check(array)
-        if all(each.is_ready() and len(each.sharding.device_set) == 1 and local.is_on_cpu(each) for each in arrays):
+        if all(each.is_ready() and _is_whole_on_cpu(each) for each in arrays):
             return super().norms(arrays, sampled)
         sampled, estimated = sampled and local.is_on_cpu(arrays[0]), False
         norms = [figures.Norm() for _ in arrays]
@@ -49,6 +50,11 @@ class JaxBackend(Backend):
                 norm.terms.append((squares, at, factor))
         return list(norms), estimated
 
+    def poller(self, arrays: Sequence[Any]) -> Poller | None:
+        for array in arrays:
+            _check(array)
+        return _are_computed if all(map(_is_whole_on_cpu, arrays)) else None
+
     def shortcut(self, array: Any, signed: bool) -> Callable[[Any], float | Pending] | None:
         return _Scalars() if signed else None
 
@@ -65,19 +71,35 @@ class _Scalars:
 
     def __init__(self) -> None:
         self._last: Any = None
-        self._survivors = 0.0
+        self._survivors, self._is_plain = 0.0, False
 
     def __call__(self, array: Any) -> float | Pending:
-        _check(array)
+        if self._last is None or array.is_deleted():
+            _check(array)
+            self._is_plain = _is_whole_on_cpu(array)
         self._survivors = -inf if self._last is not None and self._last.is_deleted() else self._survivors + 1
         self._last = array
         if array.shape or array.dtype.kind == "c":
             self._last = None
             return backends.figure_of(array, signed=True)
-        array = array.addressable_data(0) if len(array.sharding.device_set) > 1 else array
-        if array.is_ready() and local.is_on_cpu(array):
+        if not self._is_plain:
+            array = array.addressable_data(0)
+        elif array.is_ready():
             return float(np.asarray(array))
-        return figures.Late(array) if self._survivors > _TRIAL_STEPS else figures.mean(array)
+        return figures.Late(array, is_on_cpu=self._is_plain) if self._survivors > _TRIAL_STEPS else figures.mean(array)
+
+
+def _is_whole_on_cpu(array: Any) -> bool:
+    return len(array.sharding.device_set) == 1 and local.is_on_cpu(array)
+
+
+def _are_computed(arrays: Iterable[Any]) -> bool:
+    for array in arrays:
+        if array.is_deleted():
+            raise CancelledError
+        if not array.is_ready():
+            return False
+    return True
 
 
 def _check(array: Any) -> None:

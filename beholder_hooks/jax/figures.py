@@ -38,9 +38,10 @@ def _squares(arrays: Sequence[Any], sampled: bool) -> Any:
 class Late(Deferred):
     """A small array on its way to the host, and what is to be made of it there."""
 
-    def __init__(self, array: Any, finish: Callable[[np.ndarray], Any] = float) -> None:
+    def __init__(self, array: Any, finish: Callable[[np.ndarray], Any] = float, is_on_cpu: bool = False) -> None:
         self._array, self._finish, self._result = array, finish, None
-        array.copy_to_host_async()
+        if not is_on_cpu and next(iter(array.devices())).platform != "cpu":
+            array.copy_to_host_async()
 
     def done(self) -> bool:
         return self._array is None or self._array.is_deleted() or self._array.is_ready()

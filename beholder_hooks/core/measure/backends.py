@@ -1,6 +1,6 @@
 """The little that we need from an array library, and NumPy's version of it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from functools import cache
 from math import hypot, inf, isfinite, nan, prod, sqrt
@@ -15,6 +15,7 @@ from beholder_hooks.core.data.layout import Shape
 from beholder_hooks.core.measure.frameworks import frameworks_of
 
 Slices = tuple[slice, ...]
+Poller = Callable[[Iterable[Any]], bool]  # whether arrays are computed; raises CancelledError if one has been donated
 GAUGE_VALUES = 16_384
 FEW_VALUES = 256  # plain Python gets through these before an array library has warmed up
 HOST_PIECE = 65_536  # values: a piece and its temporaries fit in the cache
@@ -120,6 +121,8 @@ class Backend:
 
     def norm(self, array: Any, sampled: bool) -> tuple[float | Pending, bool]:
         """NaN if a value is not finite. With whether it is an estimate, as it may be if `sampled`."""
+        if self is NUMPY and array.size <= (GAUGE_VALUES if sampled else HOST_PIECE) and array.dtype == np.float32:
+            return sqrt(_sum_of_squares(array.reshape(-1))), False
         part = runs(array) if sampled and self is NUMPY else array
         total = sum(map(_sum_of_squares, self.host_pieces(part)))
         return (sqrt(total), False) if part is array else (sqrt(total * array.size / part.size), True)
@@ -129,6 +132,10 @@ class Backend:
         with np.errstate(all="ignore"):
             results = [backend.norm(array, sampled) for backend, array in map(resolve, arrays)]
         return [norm for norm, _ in results], any(estimated for _, estimated in results)
+
+    def poller(self, arrays: Sequence[Any]) -> Poller | None:
+        """For unprepared arrays that never change, and that NumPy can read once a queue on the CPU has got to them."""
+        return None
 
     def shortcut(self, array: Any, signed: bool) -> Callable[[Any], float | Pending] | None:
         """A quicker `mean` or `gauge` for unprepared arrays like this one, if there is one."""
@@ -181,6 +188,11 @@ def size_of_runs(shape: Shape) -> int:
 def norms_of(arrays: Sequence[Any], sampled: bool) -> tuple[list[float | Pending], bool]:
     """Of arrays of one type."""
     return (_backend_of(type(arrays[0])) or NUMPY).norms(arrays, sampled)  # type: ignore[arg-type]
+
+
+def poller_for(arrays: Sequence[Any]) -> Poller | None:
+    backend = _backend_of(type(arrays[0])) if len(set(map(type, arrays))) == 1 else None  # type: ignore[arg-type]
+    return backend and backend.poller(arrays)
 
 
 def figure_of(array: Any, signed: bool) -> float | Pending:

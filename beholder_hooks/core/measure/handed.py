@@ -32,6 +32,9 @@ class Handed:
         self._shapes: pairing.Shapes = {}
         self._lineup: list[str] = []  # the handed weights, in their tree's own order
         self._gradients: tuple[list[Path], dict[Path, Tensor]] | None = None  # of a tree with those paths
+        self._shortcut: tuple[list[Path], list[tuple[str, Path]]] | None = (
+            None  # a flat tree's paths, and its gradients
+        )
         self._graded: set[str] = set()  # the weights that have ever been given a gradient
         self._is_known: dict[str, bool] = {}  # by source: the order of its layers
 
@@ -44,7 +47,7 @@ class Handed:
         self._leaves.clear()
 
     def refresh(self) -> None:
-        self._gradients = None
+        self._gradients = self._shortcut = None
 
     def is_function(self, source: str) -> bool:
         return trees.is_function(self.trees.get(source))
@@ -89,6 +92,16 @@ class Handed:
         if leaves and (self._gradients is None or self._gradients[0] != list(leaves)):
             self._gradients = list(leaves), self._list_gradients(list(leaves.values()))
         return self._gradients[1] if leaves and self._gradients else {}
+
+    def gradient_arrays(self) -> dict[str, Any]:
+        """This step's by their full names, in the order of the layers."""
+        tree = self.trees[GRADIENTS]
+        flat = {} if trees.is_function(tree) else trees.flatten(tree, {})
+        if self._shortcut is None or self._shortcut[0] != list(flat):
+            names = [(f"{GRADIENTS}/{tensor.name}", path) for path, tensor in self.gradients().items()]
+            self._shortcut = (list(flat), names) if flat and all(path in flat for _, path in names) else None
+            return {name: array for name, path in names if (array := self._array(GRADIENTS, path)) is not None}
+        return {name: array for name, path in self._shortcut[1] if (array := flat[path]) is not None}
 
     def _list_weights(self, own: Iterable[Tensor]) -> list[Tensor]:
         weights = {each.name: each for each in distinct(own)}

@@ -19,10 +19,10 @@ class ArrayNorms(backends.Deferred):
         by_type: defaultdict[type, list[str]] = defaultdict(list)
         for name, array in arrays.items():
             by_type[type(array)].append(name)
-        sampled = sum(map(_size, arrays.values())) > _ALWAYS_READ
+        sampled = not are_few(arrays)
         self.estimated = False
         self._figures: dict[str, Figure] = dict.fromkeys(arrays, 0.0)
-        self._norms: dict[str, float] | None = None
+        self._norms: Mapping[str, float] | None = None
         for names in by_type.values():
             figures, estimated = backends.norms_of([arrays[name] for name in names], sampled)
             self._figures.update(zip(names, figures, strict=True))
@@ -44,5 +44,10 @@ class ArrayNorms(backends.Deferred):
         return tuple(name for name, norm in self.by_tensor().items() if isnan(norm))
 
 
-def _size(array: Any) -> int:
+def are_few(arrays: Mapping[str, Any]) -> bool:
+    return sum(map(size_of, arrays.values())) <= _ALWAYS_READ
+
+
+def size_of(array: Any) -> int:
+    """0 for a sparse one: asking for its shape may wait for a device."""
     return 0 if hasattr(type(array), "dense_shape") else prod(trees.shape_of(array) or ())

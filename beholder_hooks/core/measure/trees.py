@@ -71,6 +71,16 @@ def leaves(
             yield from leaves(child, stacks, path if key is WRAPPED else (*path, key), trail, in_object)
 
 
+def flatten(node: Any, found: dict[Path, Any], path: Path = ()) -> dict[Path, Any]:
+    """Adds all that is no branch. It does a fraction of the work of `leaves`, for what is read at every step."""
+    if (branch := _branches[type(node)] if type(node) in _branches else branch_of(node)) is None:
+        found[path] = node
+    else:
+        for key, child in node.items() if branch is _MAPPING else branch.children(node):
+            flatten(child, found, path if key is WRAPPED else (*path, key))
+    return found
+
+
 def at(node: Any, path: Path) -> Any:
     """The leaf at that path, or None, without a look at the rest of the tree."""
     while (branch := branch_of(node)) is not None and (path or branch.is_object):

@@ -201,7 +201,7 @@ class Canaries:
                 step, figure = canary.pending.popleft()
                 try:
                     value = figure.result(_LOSS_WAIT if canary.source == LOSS else None)
-                    if type(figure) is not ArrayNorms:
+                    if not isinstance(figure, ArrayNorms):
                         self._note(canary, step, value)
                     else:  # an infinite norm is of finite values
                         self._note(canary, step, min(value, _LARGEST), figure)

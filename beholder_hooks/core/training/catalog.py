@@ -9,7 +9,6 @@ from beholder_hooks.core.data.sources import ACTIVATIONS, ARRAYS, FRAME, GRADIEN
 from beholder_hooks.core.measure.adapters import ModelAdapter, adapter_for_session
 from beholder_hooks.core.measure.handed import Handed
 from beholder_hooks.core.measure.tensors import Tensor, array_tensors, frame_tensor, named
-from beholder_hooks.core.measure.trees import Path
 from beholder_hooks.core.training.guard import Guard
 
 Given = tuple[Any, Any, Any]  # update()'s session, arrays and frame
@@ -25,7 +24,6 @@ class Catalog:
         self.handed = Handed(adapter, (guard or Guard()).warn)
         self._options = options
         self._signatures: dict[str, Hashable] = {}  # of the handed trees, when their sources were listed
-        self._gradients: tuple[object, list[tuple[str, Path]]] = (None, [])  # a listing, and its full names
         self._listed: dict[str, dict[str, Tensor]] = {}
         self._session: Any = None
         self._in_session: ModelAdapter | None = None
@@ -69,13 +67,6 @@ class Catalog:
 
     def handed_tensors(self, source: str) -> dict[str, Tensor]:
         return self.select(source, self.handed.tensors(source, ()))
-
-    def handed_gradients(self) -> dict[str, Any]:
-        """This step's arrays by their full names, in the order of the layers."""
-        listing, leaves = self.handed.gradients(), self.handed.leaves(GRADIENTS)
-        if listing is not self._gradients[0]:
-            self._gradients = listing, [(f"{GRADIENTS}/{tensor.name}", path) for path, tensor in listing.items()]
-        return {name: array for name, path in self._gradients[1] if (array := leaves[path].array) is not None}
 
     def select(self, source: str, tensors: Iterable[Tensor]) -> dict[str, Tensor]:
         return {t.name: t for t in named(source, tensors) if self._options.includes(t.name)}

@@ -23,7 +23,7 @@ def changed_sources(canaries: Canaries, catalog: Catalog, step: int) -> set[str]
     if GRADIENTS in handed.trees:
         changed.add(GRADIENTS)
         with suppress(Exception):  # they may have been donated, or set to zero in place
-            if not handed.is_function(GRADIENTS) and canaries.norm_is(step, ArrayNorms(catalog.handed_gradients())):
+            if not handed.is_function(GRADIENTS) and canaries.norm_is(step, ArrayNorms(handed.gradient_arrays())):
                 changed.remove(GRADIENTS)
     if WEIGHTS in changed and handed.is_function(ACTIVATIONS):
         changed.add(ACTIVATIONS)
