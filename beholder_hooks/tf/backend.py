@@ -3,6 +3,7 @@
 Never `tf.gather` a variable: that switches it to copy-on-read, which slows training for good.
 """
 
+from collections.abc import Callable
 from functools import cache
 from math import prod
 from types import SimpleNamespace
@@ -10,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.framework.ops import EagerTensor
 from tensorflow.python.ops.gen_resource_variable_ops import disable_copy_on_read, read_variable_op
 from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
@@ -31,7 +33,9 @@ _LIKE_NUMPY = SimpleNamespace(
 
 class TensorFlowBackend(RoutingBackend):
     def prepare(self, array: Any) -> Any:
-        if type(array) is ResourceVariable and tf.executing_eagerly():  # first, because it comes at every step
+        if type(array) is EagerTensor:  # these two first, because they come at every step
+            tensor = array
+        elif type(array) is ResourceVariable and tf.executing_eagerly():
             tensor = _read_variable(array)
         elif hasattr(type(array), "dense_shape"):  # IndexedSlices, a SparseTensor, or what a session returns for them
             if array.dense_shape is None:
@@ -47,6 +51,11 @@ class TensorFlowBackend(RoutingBackend):
             return NUMPY.prepare(tensor.numpy())
         # On the CPU, a view: an eager slice costs a hundred times more than NumPy's.
         return np.asarray(tensor._numpy()) if _is_cpu(tensor.device) else tensor
+
+    def shortcut(self, array: Any, signed: bool) -> Callable[[Any], float | Pending] | None:
+        if type(array) is not EagerTensor or not array.dtype.is_floating or not _is_cpu(array.device):
+            return None
+        return _mean_on_cpu if signed else lambda tensor: NUMPY.gauge(np.asarray(tensor._numpy()))
 
     def norm(self, array: Any, sampled: bool) -> tuple[float | Pending, bool]:
         return self._of(array).norm(array, sampled)
@@ -93,6 +102,11 @@ class _Accelerator(DeviceBackend):
 
     def _is_out_of_memory(self, error: Exception) -> bool:
         return isinstance(error, tf.errors.ResourceExhaustedError)
+
+
+def _mean_on_cpu(tensor: Any) -> float | Pending:
+    values = tensor._numpy()
+    return NUMPY.mean(values) if values.ndim else float(values)
 
 
 @cache

@@ -75,7 +75,11 @@ def test_the_trace_has_every_step_s_loss_rate_and_exact_norm(logdir):
     assert not trace["gradient_norm_estimated"].any()
 
 
-def test_steps_between_censuses_do_not_wait_and_a_late_nan_still_gets_its_layer(logdir):
+@pytest.mark.parametrize("on_accelerator", [False, True])
+def test_steps_between_censuses_do_not_wait_and_a_late_nan_still_gets_its_layer(logdir, request, on_accelerator):
+    if on_accelerator:
+        request.getfixturevalue("accelerator")
+
     def arguments(step):
         layers = {name: {"kernel": np.full((2, 2), np.nan if step == 40 and name < "c" else 1.0)} for name in "abc"}
         return {"weights": {"a": {"kernel": np.ones((2, 2))}}, "gradients": layers, "loss": 1.0, "learning_rate": 0.5}
@@ -83,13 +87,24 @@ def test_steps_between_censuses_do_not_wait_and_a_late_nan_still_gets_its_layer(
     passed, waited = [], []
     with Beholder(logdir, strict=True, overhead=1e-9) as beholder:
         for step in range(43):
-            passed.append(slowly({**arguments(step), "step": step}, 700 if step >= 40 else 20))
+            passed.append(slowly({**arguments(step), "step": step}, 300 if step >= 40 else 20))
             beholder.update(**passed[-1])
             waited.append(passed[-1]["loss"].is_ready())
         assert not all(waited[40:43])
     (finding,) = read_run(logdir).findings()
     assert (finding.tensor, finding.first_step, finding.last_step) == ("gradients/b/kernel", 40, 40)
     assert read_run(logdir).trace()["step"].tolist() == list(range(43))
+
+
+def test_short_steps_get_an_estimated_norm_and_a_jump_is_still_measured(logdir):
+    sizes = [100.0 if step == 2150 else 1.0 for step in range(2200)]
+    gradients = jax.jit(lambda size: [jnp.full(4, size), jnp.full((100, 100), size)])
+    with Beholder(logdir, strict=True, overhead=1e-6) as beholder:
+        for size in sizes:
+            beholder.update(gradients=gradients(size))
+    trace = read_run(logdir).trace()
+    assert trace["gradient_norm"] == pytest.approx(np.sqrt(10_004) * np.array(sizes), rel=1e-4)
+    assert trace["gradient_norm_estimated"][2100:].mean() > 0.9 and not trace["gradient_norm_estimated"][2150]
 
 
 @pytest.mark.parametrize("extra_steps", [0, 1])

@@ -57,6 +57,21 @@ def test_a_list_of_gradients_takes_the_names_and_layouts_of_the_trainable_variab
     assert trace["learning_rate"] == [0.5] and "not trainable" in frame["weights/count:0"].notes
 
 
+def test_a_nested_keras_model_s_gradients_pair_by_identity(logdir):
+    import keras
+
+    inner = keras.Sequential([keras.layers.Dense(2, name=name) for name in "ab"], name="inner")
+    model = keras.Sequential([keras.Input([2]), inner, keras.layers.Dense(2, name="c")])
+    with Beholder(logdir, model, strict=True) as beholder:
+        beholder.update(gradients=[2 * variable for variable in model.trainable_variables])
+    frame = read_run(logdir).frame(0)
+    kernels = [variable.path for variable in model.trainable_variables[::2]]
+    assert [name for name in frame if name.startswith("gradients") and "kernel" in name] == [
+        f"gradients/{name}" for name in kernels
+    ]
+    assert all((frame[f"gradients/{name}"].values == 2 * frame[f"weights/{name}"].values).all() for name in kernels)
+
+
 def test_training_is_bit_identical_and_traced_once_watched_or_not(tmp_path):
     def result(logdir):
         net = Net()

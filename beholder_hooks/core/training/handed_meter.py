@@ -30,7 +30,7 @@ class HandedMeter(Vitals):
         self._arrays: Mapping[str, Any] = {}  # while they are measured
         self._norms: ArrayNorms | None = None
         self._names: list[str] = []  # of the tree for which the next two were worked out
-        self._sentinels: list[str] = []
+        self._sentinels: list[tuple[str, Callable[[Any], Any]]] = []  # a small gradient near each end, and its gauge
         self._is_computed: backends.Poller | None = None  # if such arrays may be held
         self._trials, self._on_trial = _TRIAL_STEPS, dict[str, Any]()
         self._batch: list[_Held] = []
@@ -63,7 +63,9 @@ class HandedMeter(Vitals):
         """Measures them all if the budget allows, or if the sentinels have jumped."""
         self._arrays = arrays
         try:
-            if self._meter.wants(step, _size([arrays.get(name) for name in self._sentinels])):
+            sizes: list[Any] = [gauge(arrays[name]) if name in arrays else None for name, gauge in self._sentinels]
+            is_known = sizes and type(sizes[0]) is float and type(sizes[-1]) is float
+            if self._meter.wants(step, (sizes[0] * sizes[-1]) ** 0.5 if is_known else None):
                 self._meter.measure()
         finally:
             norms, self._norms, self._arrays = self._norms, None, {}
@@ -71,17 +73,18 @@ class HandedMeter(Vitals):
         return norms or estimate
 
     def stop_holding(self) -> None:
-        self._is_computed, self._trials, self._on_trial = None, -1, {}
+        self._names, self._is_computed, self._trials, self._on_trial = [], None, -1, {}
 
     def _figure(self, arrays: dict[str, Any], step: int, seconds: float | None) -> ArrayNorms | float | None:
         if list(arrays) != self._names:
             sizes = {name: size_of(array) for name, array in arrays.items()}
             small = [name for name, size in sizes.items() if 0 < size <= backends.GAUGE_VALUES]
-            self._sentinels = [min(end, key=sizes.__getitem__) for end in (small[:2], small[-2:]) if end]
+            ends = [min(end, key=sizes.__getitem__) for end in (small[:2], small[-2:]) if end]
             self._names, self._values = list(arrays), sum(sizes.values())
             self._is_computed = (
                 backends.poller_for(list(arrays.values())) if self._trials >= 0 and are_few(arrays) else None
             )
+            self._sentinels = [(name, _gauge_for(arrays[name], self._is_computed is not None)) for name in ends]
         if (is_computed := self._is_computed) is None:
             return self.read(arrays, step, seconds)
         held = _Held(self, is_computed, arrays, step, seconds)
@@ -97,8 +100,10 @@ class HandedMeter(Vitals):
         batch.append(held)
         # A loop that has waited for its step hears of a NaN at once.
         if len(batch) >= _BATCH_STEPS or now >= self._batch_ends or held.is_computed():
-            while batch:
-                batch.pop().is_due = True
+            held.is_due = True
+            for earlier in batch[:-1]:
+                earlier.last = held
+            batch.clear()
         return held
 
 
@@ -115,10 +120,12 @@ class _Held(ArrayNorms):
     ) -> None:
         self._meter, self._is_computed, self._arrays, self._when = meter, is_computed, arrays, (step, seconds)
         self._norm: float | None = None
+        self.last: _Held | None = None  # of its batch, once that is full
         self.estimated, self.is_due, self._norms = False, False, {}
 
     def done(self) -> bool:
-        return not self._arrays or (self.is_due and self.is_computed())
+        is_due = self.is_due = self.is_due or (self.last is not None and self.last.is_computed())
+        return not self._arrays or (is_due and self.is_computed())
 
     def is_computed(self) -> bool:
         try:
@@ -132,7 +139,7 @@ class _Held(ArrayNorms):
         if not self.is_computed():
             self._arrays = {name: np.asarray(each) for name, each in self._arrays.items()}  # this waits
         if arrays := self._arrays:
-            self._arrays = {}
+            self._arrays, self.last = {}, None
             figure = self._meter.read(arrays, *self._when)
             if isinstance(figure, ArrayNorms):
                 self._norm, self._meter.latest = figure.result(), figure.by_tensor()
@@ -144,12 +151,13 @@ class _Held(ArrayNorms):
         return self._norm
 
 
-def _size(sentinels: list[Any]) -> float | None:
-    """Of a small gradient near each end of the model. None if they are on a device, where all cost little more."""
-    size = 1.0
-    for array in sentinels:
-        backend, prepared = backends.resolve(array)
-        if backend.is_queued(prepared) or not isinstance(figure := backend.gauge(prepared), float):
-            return None
-        size *= figure**0.5
-    return size if sentinels else None
+def _gauge_for(array: Any, is_held: bool) -> Callable[[Any], Any]:
+    if is_held:
+        return lambda computed: backends.NUMPY.gauge(np.asarray(computed))
+    return backends.shortcut_for(array, signed=False) or _size_on_host
+
+
+def _size_on_host(array: Any) -> Any:
+    """On a device, all norms cost little more than a sentinel's."""
+    backend, prepared = backends.resolve(array)
+    return None if backend.is_queued(prepared) else backend.gauge(prepared)
