@@ -27,6 +27,12 @@ JOBS = {
     "rate too high": (Recipe(activation="tanh"), {"rate": 1.0}, "rate_too_high", (), None),
     "spike": (PLAIN, {"scale": lambda step: -10 if step == 250 else 1}, "loss_spike", (), 250),
 }
+# Compiling them takes most of the time, so only Linen has them all.
+TRIED = {
+    in_linen: JOBS,
+    in_nnx: ("healthy", "NaN batch", "stop_gradient", "rate of 0"),
+    on_tape: ("healthy", "backward NaN", "exploding", "vanishing", "stop_gradient", "rate of 0"),
+}
 
 
 def findings(logdir, job, without=()):
@@ -36,15 +42,14 @@ def findings(logdir, job, without=()):
     return read_run(logdir).findings()
 
 
-@pytest.mark.parametrize("name", JOBS)
-@pytest.mark.parametrize("framework", [in_linen, in_nnx, on_tape])
+@pytest.mark.parametrize(("framework", "name"), [(each, name) for each, names in TRIED.items() for name in names])
 def test_a_job_gets_its_finding_and_no_other(logdir, framework, name):
     recipe, meddling, kind, layers, step = JOBS[name]
     found = findings(logdir, framework(recipe, batches(300, **meddling)), without=["activations"])
     assert [finding.kind for finding in found] == [kind] * bool(kind), found
     names = [layer_name(framework, at) for at in layers]
     assert not names or found[0].tensor.partition("/")[2].rpartition("/")[0] in names, found
-    assert step is None or step - 1 <= found[0].first_step <= step <= found[0].last_step, found
+    assert step is None or step == found[0].first_step <= found[0].last_step, found
     assert not layers or ("guessed from their names" in found[0].message) == (framework is in_linen)
 
 

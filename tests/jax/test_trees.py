@@ -114,6 +114,13 @@ def test_linen_variables_pair_with_their_gradients_and_intermediates(logdir):
     assert names(frame, "activations") == ["params/Conv_0", "params/BatchNorm_0", "params/Dense_0", "output"]
 
 
+def test_an_integer_has_no_gradient_and_a_weight_without_one_counts_as_frozen(logdir):
+    weights = {"count": np.arange(2), "frozen": noise(2), "w": noise(2)}
+    frame = shown(logdir, weights=weights, gradients={"count": np.zeros(2, jax.dtypes.float0), "w": noise(2)})
+    assert names(frame, "gradients") == ["w"]
+    assert [bool(frame[f"weights/{name}"].notes) for name in weights] == [True, True, False]
+
+
 def test_sorted_keys_are_counted_and_other_keys_keep_their_order(logdir):
     layers = {f"Dense_{at}": {"kernel": noise(2, 2)} for at in (0, 1, 10, 2)}
     assert names(shown(logdir / "a", weights=layers), "weights") == [f"Dense_{at}/kernel" for at in (0, 1, 2, 10)]

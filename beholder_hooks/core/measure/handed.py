@@ -9,6 +9,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from beholder_hooks.core.data import layout
 from beholder_hooks.core.data.census import parent_of
 from beholder_hooks.core.data.sources import ACTIVATIONS, GRADIENTS, WEIGHTS
@@ -124,6 +126,10 @@ class Handed:
         return Tensor(name, partial(self._array, WEIGHTS, leaf.path), axes, note, learns, pin=lambda _: peek)
 
     def _list_gradients(self, leaves: list[Leaf]) -> dict[Path, Tensor]:
+        # JAX gives an integer a gradient of the type float0, which has no values.
+        leaves = [
+            leaf for leaf in leaves if not (type(leaf.array) is np.ndarray and leaf.array.dtype.names == ("float0",))
+        ]
         if not self._weights or not self._graded:
             with suppress(Exception):  # listing the weights will tell of it
                 self._list_weights(self._adapter.tensors(WEIGHTS))

@@ -169,6 +169,9 @@ class Canaries:
             if figure is not None:
                 canary.pending.append((step, figure))  # type: ignore[arg-type]
                 self.pending = True
+        elif canary.pending:  # it must not overtake those
+            canary.pending.append((step, Sum([figure])))
+            self.pending = True
         elif -canary.bound <= figure <= canary.bound and -inf < canary.value < inf:
             canary.step, canary.value = step, figure
             canary.history.append(figure)
