@@ -11,6 +11,7 @@ from beholder_hooks.core.data.sources import ACTIVATIONS, GRADIENTS, WEIGHTS
 from beholder_hooks.core.files.logdir import open_logdir
 from beholder_hooks.core.measure.adapters import adapter_for
 from beholder_hooks.core.measure.handed import NO_TREES
+from beholder_hooks.core.measure.trees import unboxed
 from beholder_hooks.core.training.engine import Engine
 from beholder_hooks.core.training.queued_steps import QueuedSteps
 
@@ -114,6 +115,9 @@ class Beholder:
             trees = {source: tree for source, tree in given.items() if tree is not None}
         if step is not None and type(step) is not int:
             step = self._steps.read(step)
+        if learning_rate is not None and type(learning_rate) is not float:
+            with self._engine.guard("read the", "learning rate"):
+                learning_rate = unboxed(learning_rate)
         self._engine.step(step, (session, arrays, frame), loss, learning_rate, trees=trees)
         if self._looks_ahead:
             self._engine.begin()

@@ -18,7 +18,7 @@ if PLACE:
     address = f"127.0.0.1:{PLACE[1]}"
     jax.distributed.initialize(address, 2, int(PLACE[0]), coordinator_bind_address=address)
 
-mesh = Mesh(np.array(jax.devices()).reshape(2, 2), ("x", "y"))
+mesh = Mesh(np.array(jax.devices())[[1, 0, 3, 2]].reshape(2, 2), ("x", "y"))
 VALUES = np.arange(400 * 900, dtype=np.float32).reshape(400, 900)
 SPECS = {"rows": [("x", "y")], "tiles": ["y", "x"], "columns": [None, "y"], "whole": []}
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from flax import nnx
 
 from beholder_hooks import Beholder, BeholderWarning, read_run
 from beholder_hooks.core.measure import backends
@@ -125,6 +126,16 @@ def test_everything_may_be_donated_and_donation_still_saves_the_memory(logdir, e
     assert all(run.trace()[key].tolist() == list(range(1, 41)) for key in ("step", "loss", "learning_rate"))
     assert all((section.values == at).all() for at in run.steps for section in run.frame(at).values())
     assert (run.steps[-1] == 40 or extra_steps) and not run.findings()
+
+
+def test_a_queued_step_that_jumps_is_followed_from_then_on(logdir):
+    steps = [*range(20), *range(100, 110), *range(200, 205)]
+    with Beholder(logdir, strict=True, health="off", histogram_every=0) as beholder:
+        for step in steps:
+            queued = slowly(step, 20)
+            beholder.update(step=nnx.Variable(queued), loss=float(step))
+            queued.block_until_ready()
+    assert read_run(logdir).trace()["step"][-10:].tolist() == steps[-10:]
 
 
 def test_an_array_that_was_already_donated_is_explained(logdir):

@@ -57,6 +57,16 @@ def test_a_list_of_gradients_takes_the_names_and_layouts_of_the_trainable_variab
     assert trace["learning_rate"] == [0.5] and "not trainable" in frame["weights/count:0"].notes
 
 
+def test_fetched_gradients_pair_with_a_session_s_variables(logdir):
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session, Beholder(logdir, strict=True) as beholder:
+        variables = [tf.compat.v1.get_variable(name, [2, 2]) for name in "ba"]
+        gradients = tf.gradients(tf.reduce_sum(variables[0] + 2 * variables[1]), variables)
+        session.run(tf.compat.v1.global_variables_initializer())
+        beholder.update(session, gradients=session.run(gradients))
+    frame = read_run(logdir).frame(0)
+    assert [frame[f"gradients/{name}:0"].values.max() for name in "ba"] == [1, 2]
+
+
 def test_a_nested_keras_model_s_gradients_pair_by_identity(logdir):
     import keras
 

@@ -192,7 +192,7 @@ def norms_of(arrays: Sequence[Any], sampled: bool) -> tuple[list[float | Pending
 
 def poller_for(arrays: Sequence[Any]) -> Poller | None:
     backend = _backend_of(type(arrays[0])) if len(set(map(type, arrays))) == 1 else None  # type: ignore[arg-type]
-    return backend and backend.poller(arrays)
+    return None if backend is None else backend.poller(arrays)
 
 
 def figure_of(array: Any, signed: bool) -> float | Pending:

@@ -26,9 +26,12 @@ _NO_GRADIENT = "not trainable; no gradient is given for it"
 
 
 class Handed:
-    def __init__(self, adapter: ModelAdapter, warn: Callable[[Hashable, str], None]) -> None:
+    def __init__(
+        self, adapter: ModelAdapter, own_weights: Callable[[], Iterable[Tensor]], warn: Callable[[Hashable, str], None]
+    ) -> None:
+        """`own_weights` lists the adapter's, and those of a session."""
         self.trees = NO_TREES
-        self._adapter, self._warn = adapter, warn
+        self._adapter, self._own_weights, self._warn = adapter, own_weights, warn
         self._leaves: dict[str, dict[Path, Leaf] | Exception] = {}  # of this step
         self._weights: dict[str, Tensor] = {}  # the model's and those that were last handed, in the order of layers
         self._shapes: pairing.Shapes = {}
@@ -132,7 +135,7 @@ class Handed:
         ]
         if not self._weights or not self._graded:
             with suppress(Exception):  # listing the weights will tell of it
-                self._list_weights(self._adapter.tensors(WEIGHTS))
+                self._list_weights(self._own_weights())
         paired, complaint = pairing.pair(leaves, self._shapes, self._lineups)
         if complaint:
             self._warn("pair the gradients", complaint)

@@ -89,6 +89,12 @@ def at(node: Any, path: Path) -> Any:
     return None if path or type(node) is tuple else node
 
 
+def unboxed(node: Any) -> Any:
+    """The array in a Flax variable, which NumPy would wait for. Anything else is returned as it is."""
+    branch = branch_of(node)
+    return dict(branch.children(node)).get(WRAPPED, node) if branch is not None and branch.is_object else node
+
+
 def name_of(path: Path) -> str:
     """A key may be a path itself, as in a flattened Flax tree."""
     return "/".join(name_of(key) if type(key) is tuple else str(key) for key in path) or "0"

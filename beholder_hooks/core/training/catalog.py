@@ -1,6 +1,7 @@
 """The tensors on offer at this step, by source and name."""
 
 from collections.abc import Hashable, Iterable
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -21,7 +22,7 @@ class Catalog:
     def __init__(self, adapter: ModelAdapter, options: Options, guard: Guard | None = None) -> None:
         self.adapter = adapter
         self.given = NOTHING
-        self.handed = Handed(adapter, (guard or Guard()).warn)
+        self.handed = Handed(adapter, partial(self._of_model, WEIGHTS), (guard or Guard()).warn)
         self._options = options
         self._signatures: dict[str, Hashable] = {}  # of the handed trees, when their sources were listed
         self._listed: dict[str, dict[str, Tensor]] = {}
@@ -51,15 +52,10 @@ class Catalog:
             return self.select(source, array_tensors(arrays))
         if source == FRAME:
             return {} if frame is None else self.select(source, [frame_tensor(frame)])
-        if session is not self._session:
-            self._session, self._in_session = session, None
-            self.refresh()
+        self._follow(session)
         merges = bool(self.handed.trees or self._signatures) and source not in self.adapter.in_step_sources
         if not self._listed.get(source) or (merges and self._signatures.get(source) != self.handed.signature(source)):
-            found = self.adapter.tensors(source)
-            if source == WEIGHTS and session is not None:
-                self._in_session = self._in_session or adapter_for_session(session)
-                found = chain(found, self._in_session.tensors(source))
+            found = self._of_model(source)
             if merges:
                 found, self._signatures[source] = self.handed.tensors(source, found), self.handed.signature(source)
             self._listed[source] = self.select(source, found)
@@ -70,3 +66,16 @@ class Catalog:
 
     def select(self, source: str, tensors: Iterable[Tensor]) -> dict[str, Tensor]:
         return {t.name: t for t in named(source, tensors) if self._options.includes(t.name)}
+
+    def _of_model(self, source: str) -> Iterable[Tensor]:
+        found, session = self.adapter.tensors(source), self.given[0]
+        if source != WEIGHTS or session is None:
+            return found
+        self._follow(session)
+        self._in_session = self._in_session or adapter_for_session(session)
+        return chain(found, self._in_session.tensors(source))
+
+    def _follow(self, session: Any) -> None:
+        if session is not self._session:
+            self._session, self._in_session = session, None
+            self.refresh()

@@ -1,11 +1,11 @@
 """A step number that a device has yet to compute, such as a Flax `TrainState.step`. Reading it would be a wait."""
 
-from collections import deque
 from contextlib import suppress
 from typing import Any
 
-from beholder_hooks.core.measure import backends
-from beholder_hooks.core.measure.backends import Pending
+from beholder_hooks.core.measure import backends, trees
+from beholder_hooks.core.measure.losses import is_done
+from beholder_hooks.core.measure.vitals import Figure
 
 _PROOF = 2  # equal strides in a row
 _EXACT = 1 << 24  # up to this step, a float32 figure is
@@ -16,21 +16,22 @@ class QueuedSteps:
 
     def __init__(self) -> None:
         self._last = self._stride = self._proven = 0
-        self._guesses: deque[tuple[int, float | Pending]] = deque()
+        self._guess: tuple[int, Figure] | None = None  # one at a time is checked: an error in a count lasts
         self._was_wrong = False
 
     def read(self, given: Any) -> Any:
         """What is no step is returned as it is, for the engine to complain of."""
         with suppress(Exception):
-            return self._read(given)
+            return self._read(trees.unboxed(given))
         return given
 
     def _read(self, given: Any) -> int:
-        while self._guesses and (isinstance(figure := self._guesses[0][1], float) or figure.done()):
-            self._was_wrong |= self._guesses.popleft()[0] != (figure if isinstance(figure, float) else figure.result())
+        if self._guess and is_done(self._guess[1]):
+            (guess, figure), self._guess = self._guess, None
+            self._was_wrong |= guess != (figure if isinstance(figure, float) else figure.result())
         step = self._last + self._stride
         if self._proven >= _PROOF and not self._was_wrong and step < _EXACT and _is_queued(given):
-            self._guesses.append((step, backends.figure_of(given, signed=True)))
+            self._guess = self._guess or (step, backends.figure_of(given, signed=True))
         else:
             step = int(given)
             self._proven = self._proven + 1 if step - self._last == self._stride > 0 else 1
