@@ -18,14 +18,15 @@ _TRIAL_STEPS = 8
 
 
 class JaxBackend(Backend):
-    """What `prepare` returns names the backend for the rest."""
-
     def prepare(self, array: Any) -> Any:
         _check(array)
         if len(array.sharding.device_set) == 1:
             return local.prepared(array)
         held = holding(array.sharding, array.shape)
         return Sharded.of(array, held) if len(held.shards) > 1 else local.prepared(array.addressable_data(0))
+
+    def delegate(self, array: Any) -> Backend:
+        return array._backend
 
     def norms(self, arrays: Sequence[Any], sampled: bool) -> tuple[list[float | Pending], bool]:
         """One program for each device, on the shards that it holds."""

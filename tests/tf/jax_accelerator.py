@@ -11,6 +11,9 @@ class _Backend(Backend):
     def prepare(self, array):
         return Local(array.array, is_viewed=False)
 
+    def delegate(self, array):
+        return array._backend
+
 
 @dataclass
 class OnJaxAccelerator:

@@ -57,6 +57,10 @@ class Backend:
             raise TypeError(f"a {type(array).__name__} of dtype {prepared.dtype} is not an array of numbers")
         return prepared
 
+    def delegate(self, array: Any) -> "Backend":
+        """The backend for what `prepare` has returned, unless that is NumPy's."""
+        return self
+
     def shape(self, array: Any) -> Shape:
         return tuple(array.shape)
 
@@ -222,7 +226,7 @@ def resolve(array: Any) -> tuple[Backend, Any]:
     if backend is None:
         return resolve(array.value)
     prepared = backend.prepare(array)
-    return (NUMPY if type(prepared) is np.ndarray else getattr(type(prepared), "_backend", backend)), prepared
+    return (NUMPY if type(prepared) is np.ndarray else backend.delegate(prepared)), prepared
 
 
 def real(values: np.ndarray) -> np.ndarray:
