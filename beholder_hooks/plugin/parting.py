@@ -2,10 +2,14 @@
 
 import threading
 import time
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
 from beholder_hooks.core.data.compare.comparison import EXACT, ROUNDING, compare
+from beholder_hooks.core.data.compare.setup import Difference
+from beholder_hooks.core.data.wording import listed
 from beholder_hooks.core.files.cache import Cache
 from beholder_hooks.core.files.formats import StoreError
 from beholder_hooks.core.store.record import read_record
@@ -48,11 +52,18 @@ def _describe(a: Timeline, b: Timeline) -> dict[str, Any]:
         "lastAlike": found.last_alike,
         "mayBeRounding": bool(is_exact and found.parting and found.parting.size < ROUNDING),
         "tensors": [asdict(each) for each in found.tensors[:10]],
-        "setup": _listed([asdict(each) for each in found.setup]),
+        "setup": _listed(_grouped(found.setup)),
         "only": [_listed(list(each)) for each in found.only],
         "findings": [finding.message for finding in records[1].findings[:_MOST_LISTED]],
         "notes": found.notes,
     }
+
+
+def _grouped(differences: Sequence[Difference]) -> list[dict[str, str]]:
+    names: defaultdict[tuple[str, str, str], list[str]] = defaultdict(list)
+    for each in differences:
+        names[each.topic, each.a, each.b].append(each.name)
+    return [{"topic": topic, "name": listed(same), "a": a, "b": b} for (topic, a, b), same in names.items()]
 
 
 def _listed(items: list[Any]) -> dict[str, Any]:

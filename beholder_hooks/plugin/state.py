@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import zip_longest
 from typing import Any, TypeVar
 
@@ -18,7 +18,7 @@ from beholder_hooks.core.render import images
 from beholder_hooks.core.store import config
 from beholder_hooks.core.store.paths import take_names
 from beholder_hooks.core.store.take import Take
-from beholder_hooks.plugin import checkpoint_runs, health
+from beholder_hooks.plugin import checkpoint_runs, health, versus
 from beholder_hooks.plugin.activity import Activity
 from beholder_hooks.plugin.frame_cache import FrameCache
 from beholder_hooks.plugin.keyframe import SourceSections, digest
@@ -68,6 +68,9 @@ class State:
         shared, problems = self._controls(store, take)
         problems += [*self._runs.problems, *filter(None, [take.past.damaged, take.past.deleted])]
         saved = checkpoint_runs.describe(store, asked.step, problems)  # first: the take may fill meanwhile
+        other = self._other(take, *asked.other, problems) if asked.other else None
+        if other and asked.step is None:
+            asked = replace(asked, step=other["step"])
         settings = controls.with_look(shared, asked.look)
         described: dict[str, Any] = {
             "runs": runs,
@@ -76,7 +79,7 @@ class State:
             "takes": takes,
             "take": take.name,
             "controls": asdict(settings),
-            "other": asked.other and self._other(*asked.other, problems),
+            "other": other,
             "unwritable": store.why_unwritable(),
             "palettes": _palettes(settings),
         }
@@ -89,13 +92,17 @@ class State:
             problems.append(str(error))
         return described | saved | {"problems": problems}
 
-    def _other(self, run: str, take: str, problems: list[str]) -> dict[str, str] | None:
-        """None if there is no such run or take."""
+    def _other(self, own: Take, run: str, take: str, problems: list[str]) -> dict[str, Any] | None:
+        """With the step that a tab shows of both unless it asks for one. None if there is no such run or take."""
         if run not in self._runs.names(run):
             return None
         takes = take_names(store := self._runs.store(run))
         checkpoint_runs.describe(store, None, problems)  # which starts the reading
-        return {"run": run, "take": take or takes[-1]} if takes and take in ("", *takes) else None
+        if not takes or take not in ("", *takes):
+            return None
+        other = self._timelines.open(store, take or takes[-1])
+        step = _or_report(lambda: versus.last_in_common(own.steps(), other.steps()), None, problems)
+        return {"run": run, "take": other.name, "step": step}
 
     def _controls(self, store: Folder, take: Take) -> tuple[Controls, list[str]]:
         try:

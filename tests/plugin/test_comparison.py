@@ -48,6 +48,7 @@ def test_pictures_lie_side_by_side_on_one_scale_and_scrub_and_zoom_together(page
     tab.label("Compare with").select_option(label="compared b")
     section = tab.section(LAST)
     expect(section.locator(".sides span")).to_contain_text(["A at step 16", "B at step 16"])
+    expect(tab.label("Step")).to_have_value("16")
     pair = a.copies[16][LAST], b.copies[16][LAST]
     for pane, values in enumerate(pair):
         assert tab.shows(LAST, oracles.colours(values, low=np.min(pair), high=np.max(pair)), pane=pane)

@@ -1,7 +1,10 @@
 """Record, in Chromium: what the video shows, which run it is of, and what becomes of it."""
 
+import io
 import subprocess
 import sys
+import time
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -24,8 +27,11 @@ def spooled(run):
 
 
 def newest_picture(run, rows, columns):
-    frames = spooled(run)
-    return frames and np.asarray(Image.open(frames[-1]))[TILE[0] :, TILE[1] :][:rows, :columns].astype(int).tolist()
+    def read():
+        with suppress(FileNotFoundError, IndexError):  # an encoder removes the frames of the video before
+            return Image.open(io.BytesIO(spooled(run)[-1].read_bytes()))
+
+    return np.asarray(until(read))[TILE[0] :, TILE[1] :][:rows, :columns]
 
 
 def test_the_video_has_the_source_colours_filter_and_zoom_of_a_link_and_follows_its_tab(page, board, run):
@@ -34,9 +40,11 @@ def test_the_video_has_the_source_colours_filter_and_zoom_of_a_link_and_follows_
 
     def is_recorded(values, block, **colours):
         expected = oracles.colours(values, **colours).repeat(block, axis=0).repeat(block, axis=1)
-        return until(lambda: (got := newest_picture(run, *expected.shape[:2])) and np.abs(got - expected).max() <= 8)
+        return until(
+            lambda: np.abs(newest_picture(run, *expected.shape[:2]) - expected).max() <= 8, lambda: time.sleep(0.1)
+        )
 
-    with training(run, given, model=torch.nn.Linear(2, 2)):
+    with training(run, given, model=torch.nn.Linear(2, 2), overhead=0.5):
         link = {
             "source": "arrays",
             "colormap": "grayscale",

@@ -22,7 +22,10 @@ export class Checks {
     this.node = el("details", { className: "checks", hidden: true }, this.summary, this.sentences);
     this.warning = el("p", { className: "unchecked" });
     document.addEventListener("pointerdown", ({ target }) => {
-      if (!this.node.contains(target)) this.node.open = false;
+      // The details of a comparison drop down in the same way.
+      for (const open of document.querySelectorAll("details.checks[open]")) {
+        if (!(target instanceof Node && open.contains(target))) open.removeAttribute("open");
+      }
     });
   }
 

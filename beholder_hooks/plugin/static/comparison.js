@@ -120,7 +120,9 @@ export class Comparison {
 
   /** @param {Verdict} verdict */
   lists({ exact, why, tensors, setup, only, findings, notes }) {
-    const settings = setup.items.map(({ topic, name, a, b }) => [`${topic} of ${name}: ${a} in A, ${b} in B`]);
+    const settings = setup.items.map(({ topic, name, a, b }) => [
+      `${format.title(topic)}: ${a} in A, ${b} in B (${name})`,
+    ]);
     const parted = tensors.map((each) => this.place(each));
     return [
       el("p", {}, `Compared ${exact ? "value by value" : "by statistics"}, because ${why}. ${notes.join(" ")}`),

@@ -75,7 +75,14 @@ export class LayerTable {
     const { state, view } = this.app;
     const first = Math.max(Math.floor(this.box.scrollTop / this.rowHeight / STRETCH) - 1, 0) * STRETCH;
     const rows = { sort: this.sort, unusual: this.onlyUnusual.checked ? "only" : "", first, count: 4 * STRETCH };
-    return { run: state.run, take: state.take, step: view.step, filter: view.filter, ...this.app.other, ...rows };
+    return {
+      run: state.run,
+      take: state.take,
+      step: view.step ?? state.other?.step,
+      filter: view.filter,
+      ...this.app.other,
+      ...rows,
+    };
   }
 
   /** @param {boolean} isShown */

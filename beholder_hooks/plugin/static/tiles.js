@@ -170,7 +170,10 @@ export class Tiles {
     const runs = isDifference ? " as B − A" : other ? " as A beside B" : "";
     const theirs = this.onScreen().flatMap(({ twin }) => (twin.picture ? [twin.picture.step] : []))[0];
     const what = since === null ? state.controls.mode : `change since step ${format.count(since)}`;
-    const colours = state.controls.scaling === "all" ? "on one colour range" : "each on its own colour range";
+    const colours =
+      state.controls.scaling === "all"
+        ? "on one colour range"
+        : `each ${isSideBySide ? "pair " : ""}on its own colour range`;
     const remarks = [
       `Samples of ${state.source}${what === "current" ? "" : ` (${what})`}${runs}, ${colours}`,
       isClipped && `outliers are ${wanted === "change" && !others ? "black and yellow" : "blue and magenta"}`,

@@ -22,7 +22,7 @@ export class Timeline {
       const by = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1, PageDown: -page, PageUp: page, Home: -all, End: all }[event.key];
       if (!by) return;
       event.preventDefault();
-      if (by > 0 && app.view.step === null) return;
+      if (by > 0 && app.view.step === null && !app.other) return;
       const shown = app.view.step ?? app.pictureStep ?? Infinity;
       const from = by > 0 ? steps.findLastIndex((step) => step <= shown) : steps.findLastIndex((step) => step < shown) + 1;
       this.seek(steps[clamp(from + by, 0, all - 1)]);
@@ -70,7 +70,7 @@ export class Timeline {
     this.node.hidden = !steps.length;
     if (!steps.length) return;
     const [first, last] = [steps[0], Math.max(state.step, steps.at(-1))];
-    Object.assign(this.slider, { min: first, max: last, value: view.step ?? last });
+    Object.assign(this.slider, { min: first, max: last, value: view.step ?? state.other?.step ?? last });
     const isBehind = !this.app.tookTake && state.take !== state.takes.at(-1);
     setText(this.play, this.playing ? "Pause" : "Play");
     setText(this.latest, isBehind ? "Newest" : ["ended", "stopped"].includes(state.state) ? "Last" : "Live");

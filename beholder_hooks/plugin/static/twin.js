@@ -55,10 +55,10 @@ export class Twin {
     const { picture } = this;
     /** @param {any} each */
     const facts = (each) => ({
-      name: each.name,
       shape: `${format.shape(each.shape)} ${each.dtype}`,
+      sampled: each.sampled ? `another sample: ${each.sampled}` : "whole",
       notes: each.notes.join(", "),
-      sampled: each.sampled ? `showing ${each.sampled}` : "whole",
+      name: each.name,
     });
     const theirs = picture && [
       `at step ${format.count(picture.step)}`,
