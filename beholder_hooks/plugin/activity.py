@@ -31,8 +31,10 @@ class Activity:
     def states(self, names: list[str]) -> dict[str, str]:
         """Of those runs that may be running. The one that most likely is comes first, and of equals the newest."""
         if (started := time.monotonic()) >= self._list_at or names != self._names:
-            self._names, self._look_at, self._watched = names, 0.0, self._newest_takes(names)
-            pause = max((take.folder.intervals.search for take in self._watched.values()), default=0)
+            newest = self._newest_takes(names)
+            self._watched = {run: take for run, take in newest.items() if not self._ended.get(str(take.folder))}
+            self._names, self._look_at = names, 0.0
+            pause = max((take.folder.intervals.search for take in newest.values()), default=0)
             self._list_at = started + max(pause, 1 + _PATIENCE * (time.monotonic() - started))
         if started >= self._look_at:
             found = {run: state for run, take in self._watched.items() if (state := self._state(take))}
@@ -45,13 +47,12 @@ class Activity:
         return self._states
 
     def _newest_takes(self, names: list[str]) -> dict[str, Take]:
-        found = {}
+        found: dict[str, Take] = {}
         for run in names:
             with suppress(*_UNREADABLE):
                 store = self._runs.store(run)
-                for take in (Take(store, name) for name in take_names(store)[-1:]):
-                    if not self._ended.get(str(take.folder)):
-                        found[run] = take
+                if takes := take_names(store):
+                    found[run] = Take(store, takes[-1])
         return found
 
     def _state(self, take: Take) -> str | None:

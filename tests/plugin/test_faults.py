@@ -1,14 +1,11 @@
 """The page, when trainers and TensorBoard come and go."""
 
-import subprocess
-import sys
-
 import numpy as np
 from playwright.sync_api import expect
 
 from beholder_hooks import Beholder, read_run
 from tests.support import oracles
-from tests.support.browser import Tab, training
+from tests.support.browser import Tab, doomed_training, training
 from tests.support.programs import free_ports, tensorboard
 from tests.support.watching import takes, until
 
@@ -18,20 +15,9 @@ def bar(at):
 
 
 def test_after_kill_9_the_page_says_that_the_run_stopped_and_still_shows_it(page, board, run):
-    code = """
-import sys, time, beholder_hooks
-beholder = beholder_hooks.Beholder(sys.argv[1])
-while True:
-    beholder.update(arrays=[[0, 1]])
-    time.sleep(0.01)
-"""
-    with subprocess.Popen([sys.executable, "-c", code, run]) as trainer:
-        try:
-            until(lambda: takes(run))
-            tab = Tab(page, board.url, run.name)
-            expect(tab(".state")).to_have_text("Live")
-        finally:
-            trainer.kill()
+    with doomed_training(run):
+        tab = Tab(page, board.url, run.name)
+        expect(tab(".state")).to_have_text("Live")
     expect(tab(".state")).to_have_text("Stopped")
     assert tab.shows("arrays/0", oracles.colours([[0, 1]]))
 

@@ -1,8 +1,6 @@
 """Record, in Chromium: what the video shows, which run it is of, and what becomes of it."""
 
 import io
-import subprocess
-import sys
 import time
 from contextlib import suppress
 
@@ -14,9 +12,9 @@ from playwright.sync_api import expect
 
 from beholder_hooks import Beholder, read_run
 from tests.support import oracles
-from tests.support.browser import Tab, training
+from tests.support.browser import Tab, doomed_training, training
 from tests.support.programs import decode_video
-from tests.support.watching import store, takes, until
+from tests.support.watching import store, until
 
 RAMP = np.arange(400.0 * 600).reshape(400, 600)
 TILE = 34 + 47, 12  # the top left corner of a sheet's first picture
@@ -87,21 +85,10 @@ def test_record_and_pause_end_with_the_run_in_which_they_were_clicked(page, boar
 
 
 def test_a_killed_trainers_frames_become_a_video_and_record_is_disabled(page, board, run):
-    code = """
-import sys, time, beholder_hooks
-beholder = beholder_hooks.Beholder(sys.argv[1])
-while True:
-    beholder.update(arrays=[[0, 1]])
-    time.sleep(0.01)
-"""
-    with subprocess.Popen([sys.executable, "-c", code, run]) as trainer:
-        try:
-            until(lambda: takes(run))
-            tab = Tab.alone(page, board, run)
-            tab.button("Record").click()
-            until(lambda: len(spooled(run)) > 3)
-        finally:
-            trainer.kill()
+    with doomed_training(run):
+        tab = Tab.alone(page, board, run)
+        tab.button("Record").click()
+        until(lambda: len(spooled(run)) > 3)
     frames = len(spooled(run))
     expect(tab(".recordings li")).to_contain_text("15 frames a second", timeout=60_000)
     expect(tab(".record")).to_have_text("Record")

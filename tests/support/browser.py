@@ -2,6 +2,8 @@
 
 import io
 import itertools
+import subprocess
+import sys
 import time
 from contextlib import contextmanager
 from urllib.parse import quote
@@ -96,6 +98,24 @@ class Tab:
                 return False
 
         return until(matches, seconds=15)
+
+
+@contextmanager
+def doomed_training(logdir):
+    """A trainer in a process of its own, which is killed at the end."""
+    code = """
+import sys, time, beholder_hooks
+beholder = beholder_hooks.Beholder(sys.argv[1])
+while True:
+    beholder.update(arrays=[[0, 1]])
+    time.sleep(0.01)
+"""
+    with subprocess.Popen([sys.executable, "-c", code, logdir]) as trainer:
+        try:
+            until(lambda: takes(logdir))
+            yield
+        finally:
+            trainer.kill()
 
 
 @contextmanager

@@ -109,8 +109,9 @@ export class App {
     if (!isVisible()) return 200;
     await this.saver.flush();
     const { run, take, step, layer, versus, versusTake } = this.view;
-    const brief = { layout: this.state.layout, pills: this.page === "overview" ? "" : this.sections.placesNearScreen().join() };
-    const state = await get("state", { run, take, step, layer, other_run: versus, other_take: versusTake, look: JSON.stringify(this.look), ...brief });
+    const pills = this.page === "overview" ? "" : this.sections.placesNearScreen().join();
+    const brief = { layout: this.state.layout, pills, other_run: versus, other_take: versusTake };
+    const state = await get("state", { run, take, step, layer, look: JSON.stringify(this.look), ...brief });
     if (signal.aborted) return 0; // it answers an older question
     this.reconnected();
     if (state.run && this.isAnother(state)) return 0;
@@ -127,7 +128,9 @@ export class App {
 
   reconnected() {
     const wasDown = this.errors.state;
-    for (const [what, message] of Object.entries(this.errors)) if (wasDown || message === NO_ANSWER) delete this.errors[what];
+    for (const [what, message] of Object.entries(this.errors)) {
+      if (wasDown || message === NO_ANSWER) delete this.errors[what];
+    }
   }
 
   /** Whether the run or take that this tab is to show has changed, so that the server must be asked again. */
@@ -154,7 +157,9 @@ export class App {
     if (view.step !== null && state.steps?.length && !state.steps.includes(view.step)) {
       this.move({ step: nearest(state.steps, view.step) }); // the history was thinned
     }
-    if (typeof view.since === "number" && state.steps?.length) view.since = state.steps.find((step) => step >= view.since) ?? state.steps.at(-1);
+    if (typeof view.since === "number" && state.steps?.length) {
+      view.since = state.steps.find((step) => step >= view.since) ?? state.steps.at(-1);
+    }
     // A look that agrees with the shared controls has nothing left to override.
     for (const [name, value] of Object.entries(this.look)) if (state.shared?.[name] === value) delete this.look[name];
   }
@@ -187,9 +192,11 @@ export class App {
     const { colormap, scaling, range } = state.controls;
     const { run, step, filter, layer, since } = view;
     const take = view.take ?? (step === null ? null : state.take); // a step means little without its take
-    const versus = this.other && { versus: view.versus, versus_take: view.versusTake, show: view.asDifference ? "difference" : null };
+    const show = view.asDifference ? "difference" : null;
+    const versus = this.other && { versus: view.versus, versus_take: view.versusTake, show };
+    const look = { since, source: state.source, colormap, scaling, range };
     const position = page === "overview" ? {} : this.sections.position();
-    writeAddress({ run, take, step, view: page, layer, filter, since, source: state.source, colormap, scaling, range, ...versus, ...position });
+    writeAddress({ run, take, step, view: page, layer, filter, ...look, ...versus, ...position });
   }
 
   /** Scrolls to a section, switching to its source in this tab if need be. */
@@ -205,8 +212,9 @@ export class App {
     this.tookTake = take !== null;
     this.awaited = null;
     const layer = run === this.state.run ? this.view.layer : null;
-    const versus = run === this.view.versus && !this.view.versusTake ? { versus: this.state.run } : {}; // they swap
-    this.go({ run, take, step: null, layer, ...(run === this.state.run ? {} : versus), since: this.view.since === null ? null : "start" });
+    const swaps = run !== this.state.run && run === this.view.versus && !this.view.versusTake;
+    const [versus, since] = [swaps ? this.state.run : this.view.versus, this.view.since === null ? null : "start"];
+    this.go({ run, take, step: null, layer, versus, since });
   }
 
   /** Goes where the user has asked to. Whatever was playing must not carry them off again. */

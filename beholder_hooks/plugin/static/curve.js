@@ -79,7 +79,8 @@ export class Curve {
 
   draw() {
     if (this.node.hidden || this.first === undefined) return;
-    const inView = (line) => line.values.filter((v, at) => typeof v === "number" && line.steps[at] >= this.first && (!line.run || line.steps[at] <= this.last));
+    const isInView = ({ steps, run }, at) => steps[at] >= this.first && (!run || steps[at] <= this.last);
+    const inView = (line) => line.values.filter((value, at) => typeof value === "number" && isInView(line, at));
     const values = this.lines.flatMap(inView);
     this.extent = [Math.min(...values), Math.max(...values)];
     const least = Math.min(...values.filter((value) => value > 0));
@@ -95,9 +96,10 @@ export class Curve {
         const joined = typeof series[at - 1] === "number" && steps[at] >= steps[at - 1];
         return `${joined ? "L" : "M"}${this.x(steps[at]).toFixed(1)} ${y(value).toFixed(1)}${joined ? "" : "h0"}`;
       }).join("");
-    const lines = this.lines.flatMap((line, at) =>
-      ["values", "smoothed"].map((kind) => svg("path", { class: `${kind} line${line.run ? Number(line.run === "B") : at % 3}`, d: path(line, line[kind]), ...(line.run ? {} : colour(at)) })),
-    );
+    const lines = this.lines.flatMap((line, at) => {
+      const [pen, style] = line.run ? [Number(line.run === "B"), {}] : [at % 3, colour(at)];
+      return ["values", "smoothed"].map((kind) => svg("path", { class: `${kind} line${pen}`, d: path(line, line[kind]), ...style }));
+    });
     const { step } = this.app.view;
     const cursor = step === null ? [] : [svg("path", { class: "cursor", d: `M${this.x(step)} 0V${HEIGHT}` })];
     this.plot.replaceChildren(...lines, ...cursor);
@@ -111,7 +113,8 @@ export class Curve {
     const step = Math.round(this.first + clamp(clientX - box.left, 0, box.width) * perPixel);
     const points = this.lines.flatMap(({ name, steps, values }) => steps.map((s, at) => ({ name, step: s, value: values[at] })));
     const nearness = (value) => -Math.abs((this.y(value) * box.height) / HEIGHT - (clientY - box.top));
-    const height = ({ value }) => (typeof value !== "number" ? Infinity : this.lines.length > 3 || this.app.other ? nearness(value) : value);
+    const byNearness = this.lines.length > 3 || this.app.other;
+    const height = ({ value }) => (typeof value !== "number" ? Infinity : byNearness ? nearness(value) : value);
     const near = points.filter((point) => Math.abs(point.step - step) <= REACH * perPixel);
     return near.reduce((a, b) => (height(b) > height(a) ? b : a), near[0] ?? { step });
   }

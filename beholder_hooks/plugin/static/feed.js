@@ -61,7 +61,8 @@ export class Feed {
     [this.fetching, this.stale] = [this.live === null || view.step !== null, false];
     try {
       const reply = await post("frame", request, { signal });
-      if (state.run === app.state.run && state.take === app.state.take) await this.show(reply.pictures, screen, sections, request.step);
+      const isCurrent = state.run === app.state.run && state.take === app.state.take;
+      if (isCurrent) await this.show(reply.pictures, screen, sections, request.step);
       this.live = this.stale ? null : reply.live;
       this.app.report("frame", null);
       this.app.shown(request.step);
@@ -83,7 +84,8 @@ export class Feed {
   async renewLease() {
     const { state, screen, isFromKeyframes } = this.app;
     const watching = isVisible() && !isFromKeyframes && state.state && state.state !== "ended" && !state.unwritable;
-    const sections = watching ? screen.onScreen().filter(({ isStill }) => !isStill).map((section) => section.request()) : [];
+    const moving = watching ? screen.onScreen().filter(({ isStill }) => !isStill) : [];
+    const sections = moving.map((section) => section.request());
     if (this.leased && (!sections.length || this.leased.run !== state.run)) await this.release();
     if (sections.length) {
       this.leased = { viewer: this.viewer, run: state.run, take: state.take };

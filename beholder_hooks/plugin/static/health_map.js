@@ -77,7 +77,8 @@ export class HealthMap {
     if (!rows.length) return setText(this.legend, "No tensor matches.");
     setText(
       this.legend,
-      `Root mean square of each tensor at ${format.counted(steps.length, "recorded step")}, on a log scale from ${format.number(low)} ` +
+      `Root mean square of each tensor at ${format.counted(steps.length, "recorded step")}, ` +
+        `on a log scale from ${format.number(low)} ` +
         `(dark) to ${format.number(high)} (bright). Green has NaN, red +Inf and cyan -Inf.${notes.filter(Boolean).join("")}`,
     );
   }

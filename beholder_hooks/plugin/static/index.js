@@ -7,6 +7,7 @@ import { followTheme } from "./host.js";
 export async function render() {
   document.documentElement.lang = "en";
   followTheme();
-  await Promise.all(["theme.css", "beholder.css", "overview.css", "comparison.css"].map((name) => addStylesheet(new URL(name, import.meta.url))));
+  const sheets = ["theme.css", "beholder.css", "overview.css", "comparison.css"];
+  await Promise.all(sheets.map((name) => addStylesheet(new URL(name, import.meta.url))));
   new App(document.body);
 }

@@ -22,7 +22,8 @@ const STRETCH = 40; // rows; the page holds the one that is on screen and those 
  * @property {(number | string)[]} values
  * @property {(number | string)[]} heights
  *
- * @typedef {{name: string, label: string, trains: boolean | null, unmatched: boolean, cells: Record<string, Cell | undefined>}} Row
+ * @typedef {Record<string, Cell | undefined>} Cells
+ * @typedef {{name: string, label: string, trains: boolean | null, unmatched: boolean, cells: Cells}} Row
  * @typedef {{key: string, title: string, meaning: string, step?: number | null}} Column
  *
  * @typedef {object} Table

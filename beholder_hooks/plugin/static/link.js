@@ -5,7 +5,8 @@ import { nearest } from "./timeline.js";
 
 /**
  * @typedef {Record<string, string | undefined>} Address
- * @typedef {{run: string, take: string, steps: number[], sources: string[], sections?: {name: string}[], other: object | null}} Shown
+ * @typedef {{steps: number[], sources: string[], sections?: {name: string}[]}} Offered
+ * @typedef {{run: string, take: string, other: object | null} & Offered} Shown
  */
 
 /** @param {string | undefined} text */

@@ -6,7 +6,8 @@ import * as format from "./format.js";
 const COLORMAPS = ["magma", "inferno", "plasma", "viridis", "grayscale"];
 const MODES = [["current", "Current values"], ["variance", "Variance over steps"], ["change", "Change in the last step"]];
 const RANGES = [["auto", "Auto range"], ["robust", "Robust"], ["full", "Full range"]];
-const RANGE_HELP = "Robust: the 1st to 99th percentile, centred on zero for signed values. Auto: robust if outliers would own the colours.";
+const RANGE_HELP =
+  "Robust: the 1st to 99th percentile, centred on zero for signed values. Auto: robust if outliers would own the colours.";
 
 const group = (legend, ...children) => el("fieldset", {}, el("legend", {}, legend), ...children);
 
@@ -21,17 +22,19 @@ export class Panel {
     this.fps = this.slider("fps", 0, 30, "Updates per second", (fps) => (fps ? `${fps} a second` : "Paused"));
     this.colormap = this.select("colormap", "Colormap");
     this.range = this.select("range", "Colour range");
-    this.joint = el("input", { type: "checkbox", onchange: () => app.control({ scaling: this.joint.checked ? "all" : "section" }) });
+    this.joint = el("input", { type: "checkbox" });
+    this.joint.onchange = () => app.control({ scaling: this.joint.checked ? "all" : "section" });
     const [current, variance, change] = this.radios("mode", MODES, () => app.go({ since: null }));
     this.since = el("input", { type: "radio", name: "mode", value: "since", onchange: () => app.go({ since: "start" }) });
     this.sinceText = el("span");
     this.rebase = el("button", { className: "rebase", onclick: () => app.go({ since: this.otherBase() }) });
+    const colours = el("div", { className: "pairs" }, this.colormap, this.range);
     this.controls = el(
       "div",
       { className: "controls" },
       group("Input source", this.sources, this.remarks),
       group("Mode", current, variance, this.window.node, change, el("label", {}, this.since, this.sinceText), this.rebase),
-      group("Colours", el("div", { className: "pairs" }, this.colormap, this.range), el("label", {}, this.joint, "Across all sections")),
+      group("Colours", colours, el("label", {}, this.joint, "Across all sections")),
       group("Updates per second", this.fps.node),
     );
     this.reason = el("p", { className: "notice", hidden: true });

@@ -49,8 +49,8 @@ export class Section {
     this.found = el("output", { className: "found" });
     this.histogram = new Histogram(app, entry.name);
     this.caption = new Caption(entry, this.tools());
-    this.node = el("section", { "data-name": entry.name }, this.caption.node, this.twin.sides, this.viewport.node, this.found);
-    this.node.append(this.histogram.node);
+    this.node = el("section", { "data-name": entry.name }, this.caption.node, this.twin.sides, this.viewport.node);
+    this.node.append(this.found, this.histogram.node);
     for (const pane of [this, this.twin]) this.listen(pane);
   }
 
@@ -73,8 +73,10 @@ export class Section {
   /** A pane is this section's own picture, or its twin of the other run. */
   listen(pane) {
     const { canvas } = pane;
-    const fits = () => pane.picture.shape.length === this.grid.shape.length;
-    const place = (event) => (fits() ? this.grid.placeOfBlock(blockUnder(pane, event), pane.picture.ranges).map((at) => at + 0.5) : undefined);
+    const place = (event) => {
+      if (pane.picture.shape.length !== this.grid.shape.length) return undefined;
+      return this.grid.placeOfBlock(blockUnder(pane, event), pane.picture.ranges).map((at) => at + 0.5);
+    };
     canvas.onpointermove = (event) => this.hover(event, pane);
     canvas.onpointerleave = () => this.hover(null);
     canvas.ondblclick = (event) => this.zoomBy(event.shiftKey ? 0.25 : 4, place(event));
@@ -126,7 +128,8 @@ export class Section {
     this.node.style.setProperty("--pane", `${width}px`);
     this.node.classList.toggle("paired", Boolean(room.columns));
     viewport.node.style.setProperty("--overview", `${this.overview.height}px`);
-    this.isSampled = entry.overview.some((values, direction) => values < this.grid.size[direction]) || entry.overview[0] > room.rows || entry.overview[1] > room.columns;
+    const most = [room.rows, room.columns];
+    this.isSampled = entry.overview.some((values, d) => values < this.grid.size[d] || values > most[d]);
     const resting = showAll && this.isSampled ? SHOW_ALL_ZOOM : null;
     if (viewport.zoom === (this.resting ?? null)) viewport.zoom = resting;
     this.resting = resting;
@@ -209,7 +212,8 @@ export class Section {
     const { picture, app } = this;
     const { mode } = app.state.controls;
     const needs = app.whyNotLive() || "is on its way";
-    const isExplained = app.since !== null || (app.other && app.view.asDifference) || picture.name === "frame" || picture.notes[0]?.startsWith(`no ${mode}`);
+    const isSubtracted = app.since !== null || (app.other && app.view.asDifference);
+    const isExplained = isSubtracted || picture.name === "frame" || picture.notes[0]?.startsWith(`no ${mode}`);
     const lack = picture.name.includes(".lora_update.") ? `a merged update has no ${mode}` : `${mode} ${needs}`;
     const coarse = picture.region && this.viewport.zoom >= 1 && picture.ranges.some(([, , stride]) => stride > 1);
     return [
@@ -235,7 +239,10 @@ export class Section {
 
   draw() {
     if (!this.bitmap) return;
-    for (const pane of [this, this.twin]) if (pane.bitmap) paint(pane.canvas, pane.bitmap, (pane.geometry = this.geometryOf(pane)));
+    for (const pane of [this, this.twin].filter(({ bitmap }) => bitmap)) {
+      pane.geometry = this.geometryOf(pane);
+      paint(pane.canvas, pane.bitmap, pane.geometry);
+    }
     this.shift();
     if (this.pointer) this.hover(this.pointer, this.hovered);
     this.mark();
@@ -271,7 +278,8 @@ export class Section {
     const text = await tooltip.describe(this.picture, block).catch((error) => error.message);
     const theirs = await this.twin.valueAt(this.target, this.grid);
     const before = expected && expected.step !== picture.step ? `; it was ${expected.text}` : "";
-    if (this.target && this.grid.blockOfIndex(this.target, (this.picture ?? picture).ranges)) setText(this.found, text + before + theirs);
+    const isStillShown = this.target && this.grid.blockOfIndex(this.target, (this.picture ?? picture).ranges);
+    if (isStillShown) setText(this.found, text + before + theirs);
   }
 
   hover(pointer, pane) {

@@ -41,9 +41,9 @@ export class Sections {
       this.entries = new Map(sections.map((entry, place) => [entry.name, { entry, place }]));
       this.matching = sections.flatMap((entry, place) => (matches(entry.name) ? [place] : []));
       for (const [name, section] of this.all) {
-        const entry = run === this.run && this.entries.get(name)?.entry;
-        if (entry && section.canBecome(entry)) section.become(entry);
-        else this.remove(section);
+        const entry = this.entries.get(name)?.entry; // one that this step lacks keeps its zoom for the next
+        if (run !== this.run || (entry && !section.canBecome(entry))) this.remove(section);
+        else if (entry) section.become(entry);
       }
       // Putting the same sections into the page again would end a drag, and take the focus from a box.
       const names = this.matching.map((place) => sections[place].name);
@@ -74,7 +74,8 @@ export class Sections {
 
   /** The sections that are zoomed, with their regions. */
   closeUps() {
-    return [...this.all.values()].map((section) => section.request()).filter(([, region]) => region);
+    const requests = [...this.all.values()].map((section) => section.request());
+    return requests.filter(([name, region]) => region && this.entries.has(name));
   }
 
   attach(name) {
@@ -122,7 +123,8 @@ export class Sections {
 
   /** A layer's weights, gradients and activations share the screen. */
   layOut(showAll = this.room?.showAll) {
-    const share = Math.floor(this.node.clientHeight / clamp(this.matching.length, 1, 3)) - FRAMING - (this.app.isSideBySide ? SIDES : 2);
+    const framing = FRAMING + (this.app.isSideBySide ? SIDES : 2);
+    const share = Math.floor(this.node.clientHeight / clamp(this.matching.length, 1, 3)) - framing;
     const room = { width: this.node.clientWidth - PADDING, showAll };
     if (this.app.isSideBySide) room.width = room.columns = Math.floor((room.width - BETWEEN) / 2);
     if (this.app.page === "layer") room.rows = clamp(share, FEWEST_ROWS, 256);

@@ -18,7 +18,8 @@ export class Status {
     this.detail = el("span", { className: "detail" });
     this.newer = el("button", { className: "newer", onclick: () => app.open(app.state.run, null) }, "Show the newer take");
     this.notice = el("p", { className: "link-notice", role: "status" });
-    this.line = el("div", { className: "status" }, this.state, this.step, this.detail, this.newer, app.pages.node, app.checks.node);
+    this.line = el("div", { className: "status" }, this.state, this.step, this.detail);
+    this.line.append(this.newer, app.pages.node, app.checks.node);
     this.problems = el("ul", { className: "problems", role: "alert" });
     this.node = el("div", {}, this.line, app.checks.warning, this.problems, this.notice);
     this.arrivals = [];
@@ -56,9 +57,10 @@ export class Status {
     if (pictureStep !== this.counted) this.arrivals.push(now);
     this.counted = pictureStep;
     this.arrivals = this.arrivals.filter((time) => now - time < 4000);
-    if (state.mostFps < state.controls.fps) return `At most ${format.counted(state.mostFps, "frame")} a second from a remote log directory.`;
+    const frames = (count) => format.counted(count, "frame");
+    if (state.mostFps < state.controls.fps) return `At most ${frames(state.mostFps)} a second from a remote log directory.`;
     if (!state.slowed || this.app.isFromKeyframes) return "";
-    const rate = this.arrivals.length < 4 ? "under 1 frame" : `about ${format.counted(Math.round(this.arrivals.length / 4), "frame")}`;
+    const rate = this.arrivals.length < 4 ? "under 1 frame" : `about ${frames(Math.round(this.arrivals.length / 4))}`;
     return `Slowed to ${rate} a second, to limit the cost to training.`;
   }
 }

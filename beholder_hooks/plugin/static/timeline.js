@@ -19,7 +19,8 @@ export class Timeline {
       // By keyframes: the browser's own tenth of the steps would snap back to a keyframe that is far from the next.
       const { steps } = this;
       const [page, all] = [Math.ceil(steps.length / 10), steps.length];
-      const by = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1, PageDown: -page, PageUp: page, Home: -all, End: all }[event.key];
+      const arrows = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1 };
+      const by = { ...arrows, PageDown: -page, PageUp: page, Home: -all, End: all }[event.key];
       if (!by) return;
       event.preventDefault();
       if (by > 0 && app.view.step === null && !app.other) return;
