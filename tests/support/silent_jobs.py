@@ -211,6 +211,11 @@ def too_high_from_the_start():
     return train(normed(), rate=lambda step: 3.0)
 
 
+@sick("rate_too_high", "has barely fallen", "of 0.5 is")
+def first_steps_that_kill_every_unit():
+    return train(mlp(), rate=lambda step: 0.5)
+
+
 @sick("rate_too_high", "climbed back", "The schedule raised it")
 def a_schedule_that_grows():
     model = normed()

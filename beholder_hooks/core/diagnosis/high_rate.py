@@ -21,7 +21,7 @@ SMALLEST_SCALE = 0.01  # a matrix that starts at or near zero is measured agains
 _SWAMPED = 0.3  # after steps this large, even our first look at the weights shows little of how they began
 _FEWEST_LOSSES = 96
 _MUCH = 0.35  # of the first loss, for a fall; and of that fall, for a climb
-CLIMBED, STUCK = "climbed", "stuck"
+CLIMBED, STUCK, ALOFT = "climbed", "stuck", "aloft"  # the last has never come back down to its first value
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class RateTooHigh:
             tensor=size.tensor,
             first_step=best.step if climbed else course.first_step,
             last_step=census.step,
-            case=CLIMBED if climbed else STUCK,
+            case=CLIMBED if climbed else ALOFT if now.loss > course.start + abs(course.start) else STUCK,
             start=course.start,
             best=best,
             loss=now.loss,

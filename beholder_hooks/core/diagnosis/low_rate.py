@@ -121,11 +121,11 @@ class RateTooLow:
 
 
 def _is_as_initialised(census: Census) -> bool:
-    """Initialisers give matrices a uniform distribution, or else give each bias and scale a single value."""
+    """Initialisers give most matrices a uniform distribution, or else give each bias and scale a single value."""
     pills = [(len(m.shape), m.health) for m in census.of(WEIGHTS) if m.trainable and m.health.count > 1]
     uniform = [max(-pill.min, pill.max) < 1.9 * pill.rms for rank, pill in pills if rank > 1 and pill.count >= 64]
     constant = [pill.max - pill.min < 2e-3 for rank, pill in pills if rank == 1]
-    return any(each and all(each) for each in (uniform, constant))
+    return sum(uniform) > 0.6 * len(uniform) or (bool(constant) and all(constant))
 
 
 def _is_guessing(census: Census, loss: float) -> bool:

@@ -24,7 +24,7 @@ from beholder_hooks.core.data.finding import (
 from beholder_hooks.core.diagnosis.attention import AttentionCollapse
 from beholder_hooks.core.diagnosis.experts import ExpertCollapse
 from beholder_hooks.core.diagnosis.gradients import Exploding, Vanishing
-from beholder_hooks.core.diagnosis.high_rate import RateTooHigh
+from beholder_hooks.core.diagnosis.high_rate import ALOFT, CLIMBED, RateTooHigh
 from beholder_hooks.core.diagnosis.inputs import UnscaledInput
 from beholder_hooks.core.diagnosis.learning import ABSENT, FAINT, IGNORED, ROUNDED, UNKNOWN, NotLearning
 from beholder_hooks.core.diagnosis.low_rate import RateTooLow
@@ -79,7 +79,9 @@ _STARVATION = (DEAD, SATURATED, VANISHING)
 
 EXPLAINS = (
     Explains((NON_FINITE,), (EXPLODING,), absorbs_within=300),
-    Explains((NON_FINITE, EXPLODING), (RATE_TOO_HIGH, LOSS_SPIKE), absorbs_within=300),
+    Explains((NON_FINITE,), (RATE_TOO_HIGH,), absorbs_within=300),
+    Explains((NON_FINITE, EXPLODING), (LOSS_SPIKE,), absorbs_within=300),
+    Explains((EXPLODING,), (RATE_TOO_HIGH,), cases=(CLIMBED, ALOFT)),  # not so one that passed and left the run stuck
     Explains((NON_FINITE, EXPLODING), (SATURATED,)),
     Explains(
         (NON_FINITE, EXPLODING, RATE_TOO_HIGH), (DEAD, VANISHING, *_COLLAPSES, RATE_TOO_LOW, NOT_LEARNING, LOSS_SPIKE)
@@ -101,6 +103,6 @@ COINCIDES = (
     Coincides(
         (NON_FINITE, EXPLODING, EVAL_MODE, UNSCALED_INPUT, DEAD, SATURATED, *_COLLAPSES), (LOSS_SPIKE,), slack=20
     ),
-    Coincides((RATE_TOO_HIGH,), (*_STARVATION, *_COLLAPSES, NOT_LEARNING, LOSS_SPIKE), slack=200),
+    Coincides((RATE_TOO_HIGH,), (EXPLODING, *_STARVATION, *_COLLAPSES, NOT_LEARNING, LOSS_SPIKE), slack=200),
     Coincides((EXPERT_COLLAPSE,), (NOT_LEARNING,), slack=200),
 )
