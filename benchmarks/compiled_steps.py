@@ -23,7 +23,7 @@ import numpy as np
 from measuring import CONVNET_BATCHES, heading, row
 from stopped_clock import BLOCK_SECONDS, StoppedClock
 
-_RATE, _MINUTE = 1e-6, 60
+_RATE = 1e-6
 
 
 class Loop(NamedTuple):
@@ -34,7 +34,7 @@ class Loop(NamedTuple):
 
 @dataclass
 class Pair:
-    plain: float  # the CPU seconds of the block without Beholder
+    plain: float  # the CPU seconds that the block with Beholder would have taken without it
     extra: float
     own: float
 
@@ -116,10 +116,10 @@ LOOPS = {"nnx": nnx_loop, "linen": linen_loop, "tape": tape_loop}
 
 class Match:
     def __init__(self, loop: Loop, logdir: str) -> None:
-        self._loop, self._clock, self._lots, self._steps = loop, StoppedClock(), random.Random(0), 5
-        self._block(False)
-        self.step_seconds = self._block(False)[0] / self._steps
-        self._steps = max(round(3 * BLOCK_SECONDS / self.step_seconds), 1)
+        self._loop, self._clock, self._lots = loop, StoppedClock(), random.Random(0)
+        self._block(False, 3)
+        self.step_seconds = self._block(False, 5)[0] / 5
+        self._steps = max(round(3 * BLOCK_SECONDS / self.step_seconds), 1)  # of a block without Beholder
         started = time.process_time()
         from beholder_hooks import Beholder
 
@@ -130,9 +130,9 @@ class Match:
     def pairs(self, seconds: float) -> Iterator[Pair]:
         while seconds > 0:
             worker = self._worker_time()
-            blocks = {on: self._block(on) for on in self._lots.sample((True, False), 2)}
-            worker, plain = self._worker_time() - worker, blocks[False][0]
-            seconds, self.step_seconds = seconds - plain, plain / self._steps
+            blocks = {on: self._block(on, self._steps * (1 + on)) for on in self._lots.sample((True, False), 2)}
+            worker, plain = self._worker_time() - worker, 2 * blocks[False][0]
+            seconds, self.step_seconds = seconds - plain, plain / self._steps / 2
             yield Pair(plain, blocks[True][0] - plain + worker, blocks[True][1] + worker)
 
     def close(self) -> None:
@@ -141,11 +141,11 @@ class Match:
         self.beholder.close()
         self.fixed += time.process_time() - started
 
-    def _block(self, on: bool) -> tuple[float, float]:
+    def _block(self, on: bool, steps: int) -> tuple[float, float]:
         """Its CPU seconds, less the worker's, and those in update()."""
         self._clock.run(on)
         started, own = -self._worker_time() + time.process_time(), 0.0
-        for _ in range(self._steps):
+        for _ in range(steps):
             arguments = self._loop.step()
             if on:
                 own -= time.thread_time()
@@ -157,7 +157,7 @@ class Match:
 
     def _worker_time(self) -> float:
         thread = hasattr(self, "beholder") and self.beholder._engine._sink._thread
-        return time.clock_gettime(time.pthread_getcpuclockid(thread.ident)) if thread else 0.0
+        return time.clock_gettime(time.pthread_getcpuclockid(thread.ident)) if thread and thread.ident else 0.0
 
 
 def _shares(pairs: list[Pair]) -> np.ndarray:
@@ -169,39 +169,58 @@ def _figure(pairs: list[Pair]) -> str:
     return "{:+.1%} ± {error:.1f} ({:.1%})".format(*_shares(pairs), error=100 * error)
 
 
-def measure(loop: str, model: str, seconds: float) -> None:
-    """A minute's figure is of the start, the end, and the long run's share for the time that was not run."""
+def whole_run(match: Match, logdir: str, seconds: float) -> list[str]:
+    """From the import to the end of `close()`."""
+    pairs = list(match.pairs(seconds))
+    match.close()
+    pairs[0].extra, pairs[0].own = pairs[0].extra + match.fixed, pairs[0].own + match.fixed
+    return ["{:+.1%} ({:.1%})".format(*_shares(pairs))]
+
+
+def long_run(match: Match, logdir: str, seconds: float) -> list[str]:
+    """Past the early censuses and the steps whose norm is always measured, which are a fixed cost."""
+    from viewer import watching
+
+    list(match.pairs(1))
+    engine = match.beholder._engine
+    engine._take.updates, engine._schedule.due_update = 1 << 20, 1 << 62
+    meter = engine._figures._handed_meter._meter
+    meter._measured = meter._unrationed - 5
+    list(match.pairs(1))
+    unwatched = list(match.pairs(seconds * 2 / 3))
+    with watching(logdir):
+        while not engine._schedule.demand.watched:
+            next(match.pairs(1))
+        watched = list(match.pairs(seconds / 3))
+    match.close()
+    return [_figure(unwatched), _figure(watched)]
+
+
+def measure(loop: str, model: str, seconds: float, whole: bool) -> None:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as logdir:
         match = Match(LOOPS[loop](model), logdir)
-        from viewer import watching
-
-        start, later = list(match.pairs(seconds / 2)), list(match.pairs(seconds / 2))
-        with watching(logdir):
-            while not match.beholder._engine._schedule.demand.watched:
-                next(match.pairs(1))
-            watched = list(match.pairs(seconds / 3))
-        match.close()
-    minute = (match.fixed + _shares(start) * seconds / 2 + _shares(later) * (_MINUTE - seconds / 2)) / _MINUTE
-    step = f"{match.step_seconds * 1e3:,.1f} ms"
-    row(loop, model, step, "{:+.1%} ({:.1%})".format(*minute), _figure(later), _figure(watched))
+        figures = (whole_run if whole else long_run)(match, logdir, seconds)
+    row(loop, model, f"{match.step_seconds * 1e3:,.1f} ms", *figures)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--loops", nargs="+", choices=LOOPS, default=list(LOOPS))
     parser.add_argument("--models", nargs="+", choices=CONVNET_BATCHES, default=["small", "medium"])
-    parser.add_argument("--seconds", type=float, default=30, help="of unwatched training; a row takes three times that")
+    parser.add_argument("--seconds", type=float, default=60, help="with Beholder on; a row takes half as long again")
+    parser.add_argument("--whole", action="store_true", help="a whole run with its start and end, and not a long one")
     parser.add_argument("--here", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.here:
         logging.disable(logging.WARNING)
-        measure(args.loops[0], args.models[0], args.seconds)
+        measure(args.loops[0], args.models[0], args.seconds, args.whole)
         sys.exit()
-    heading("Loop", "Model", "Step", "A whole minute", "A long run", "Watched")
+    heading("Loop", "Model", "Step", *(["Whole run"] if args.whole else ["Unwatched", "Watched"]))
     environment = {**os.environ, "TF_CPP_MIN_LOG_LEVEL": "3", "OMP_NUM_THREADS": "1"}
     for loop in args.loops:
         for model in args.models:
             arguments = ["--here", "--loops", loop, "--models", model, "--seconds", str(args.seconds)]
+            arguments += ["--whole"] * args.whole
             # On one core, as the other benchmarks have one thread. XLA has no setting for that.
             pin = partial(os.sched_setaffinity, 0, sorted(os.sched_getaffinity(0))[:1])
             subprocess.run([sys.executable, __file__, *arguments], check=True, env=environment, preexec_fn=pin)
