@@ -185,6 +185,19 @@ def test_a_bad_argument_is_explained_and_spares_the_rest(logdir, arguments, mess
     assert kept in read_run(logdir).frame(0) and read_run(logdir).trace()["loss"] == [1]
 
 
+def test_trees_may_be_given_at_some_steps_only_and_may_take_turns(logdir):
+    weights, turns = {name: {"kernel": np.eye(2)} for name in "gd"}, ("g", None, "d")
+    with Beholder(logdir, strict=True, health="every_step") as beholder:
+        for step in range(12):
+            turn = turns[step % 3]
+            beholder.update(**{"weights": weights, "gradients": {turn: {"kernel": np.eye(2) * step}}} if turn else {})
+    run = read_run(logdir)
+    expected = [np.sqrt(2) * step if turns[step % 3] else np.nan for step in range(12)]
+    np.testing.assert_allclose(run.trace()["gradient_norm"], expected)
+    assert names(run.health(11), "gradients") == ["d/kernel"] and len(names(run.health(11), "weights")) == 2
+    assert not any("not trainable" in " ".join(section.notes) for section in run.frame(8).values())
+
+
 def test_functions_are_called_only_for_the_steps_that_are_stored(logdir):
     calls = []
 

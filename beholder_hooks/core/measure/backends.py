@@ -207,10 +207,10 @@ def figure_of(array: Any, signed: bool) -> float | Pending:
 
 def shortcut_for(like: Any, signed: bool) -> Callable[[Any], float | Pending] | None:
     """A way to that figure in a few microseconds for arrays like this one, if there is one."""
+    if type(like) is float or isinstance(like, np.floating | float):
+        return float
     if isinstance(like, Future | Deferred):
         return lambda future: future
-    if isinstance(like, float | np.floating):
-        return float
     backend = _backend_of(type(like))  # type: ignore[arg-type]
     return None if backend is None else backend.shortcut(like, signed)
 

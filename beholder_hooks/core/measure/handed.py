@@ -59,9 +59,11 @@ class Handed:
 
     def leaves(self, source: str) -> dict[Path, Leaf]:
         """A function is called at most once in a step."""
+        if source not in self.trees:
+            return {}
         if (found := self._leaves.get(source)) is None:
             try:
-                found = {leaf.path: leaf for leaf in _leaves(source, self.trees.get(source))}
+                found = {leaf.path: leaf for leaf in _leaves(source, self.trees[source])}
             except Exception as error:
                 found = error
             self._leaves[source] = found
