@@ -1,5 +1,6 @@
 """JAX's queue, donation and compiler are left as they would be without us."""
 
+import time
 from contextlib import contextmanager
 from functools import partial
 
@@ -12,6 +13,7 @@ from flax import nnx
 
 from beholder_hooks import Beholder, BeholderWarning, read_run
 from beholder_hooks.core.measure import backends
+from beholder_hooks.core.training.budget import Purpose
 from beholder_hooks.jax import local, survey
 from tests.jax.jobs import Recipe, batches, in_linen, in_nnx, linen_parts, nnx_step
 from tests.support.watching import live, until, watched_closely, watching
@@ -83,15 +85,18 @@ def test_steps_between_censuses_do_not_wait_and_a_late_nan_still_gets_its_layer(
 
     def arguments(step):
         layers = {name: {"kernel": np.full((2, 2), np.nan if step == 40 and name < "c" else 1.0)} for name in "abc"}
-        return {"weights": {"a": {"kernel": np.ones((2, 2))}}, "gradients": layers, "loss": 1.0, "learning_rate": 0.5}
+        return {"weights": {"a": {"kernel": np.eye(2) + step}}, "gradients": layers, "loss": 1.0, "learning_rate": 0.5}
 
     passed, waited = [], []
     with Beholder(logdir, strict=True, overhead=1e-9) as beholder:
+        for purpose in (Purpose.CENSUS, Purpose.KEYFRAME):  # so that only the early updates, up to 32, are stored
+            beholder._engine._schedule.spend(purpose, time.monotonic(), 1.0)
         for step in range(43):
-            passed.append(slowly({**arguments(step), "step": step}, 300 if step >= 40 else 20))
+            # At 34 we compile what a queued step needs, which must not give step 40 the time to finish.
+            passed.append(slowly({**arguments(step), "step": step}, {34: 500, 40: 2000}.get(step, 1)))
             beholder.update(**passed[-1])
             waited.append(passed[-1]["loss"].is_ready())
-        assert not all(waited[40:43])
+        assert not waited[40]
     (finding,) = read_run(logdir).findings()
     assert (finding.tensor, finding.first_step, finding.last_step) == ("gradients/b/kernel", 40, 40)
     assert read_run(logdir).trace()["step"].tolist() == list(range(43))
