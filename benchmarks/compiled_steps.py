@@ -34,7 +34,7 @@ class Loop(NamedTuple):
 
 @dataclass
 class Pair:
-    plain: float  # the CPU seconds that the block with Beholder would have taken without it
+    plain: float  # the CPU seconds of the block without Beholder
     extra: float
     own: float
 
@@ -119,7 +119,7 @@ class Match:
         self._loop, self._clock, self._lots = loop, StoppedClock(), random.Random(0)
         self._block(False, 3)
         self.step_seconds = self._block(False, 5)[0] / 5
-        self._steps = max(round(3 * BLOCK_SECONDS / self.step_seconds), 1)  # of a block without Beholder
+        self._steps = max(round(3 * BLOCK_SECONDS / self.step_seconds), 1)
         started = time.process_time()
         from beholder_hooks import Beholder
 
@@ -130,9 +130,9 @@ class Match:
     def pairs(self, seconds: float) -> Iterator[Pair]:
         while seconds > 0:
             worker = self._worker_time()
-            blocks = {on: self._block(on, self._steps * (1 + on)) for on in self._lots.sample((True, False), 2)}
-            worker, plain = self._worker_time() - worker, 2 * blocks[False][0]
-            seconds, self.step_seconds = seconds - plain, plain / self._steps / 2
+            blocks = {on: self._block(on, self._steps) for on in self._lots.sample((True, False), 2)}
+            worker, plain = self._worker_time() - worker, blocks[False][0]
+            seconds, self.step_seconds = seconds - plain, plain / self._steps
             yield Pair(plain, blocks[True][0] - plain + worker, blocks[True][1] + worker)
 
     def close(self) -> None:
@@ -207,7 +207,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--loops", nargs="+", choices=LOOPS, default=list(LOOPS))
     parser.add_argument("--models", nargs="+", choices=CONVNET_BATCHES, default=["small", "medium"])
-    parser.add_argument("--seconds", type=float, default=60, help="with Beholder on; a row takes half as long again")
+    parser.add_argument("--seconds", type=float, default=45, help="with Beholder on; a row takes twice as long")
     parser.add_argument("--whole", action="store_true", help="a whole run with its start and end, and not a long one")
     parser.add_argument("--here", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
