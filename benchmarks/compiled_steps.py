@@ -20,7 +20,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from measuring import CONVNET_BATCHES, heading, row
+from measuring import CONVNET_BATCHES, KEEP_MEMORY, heading, row
 from stopped_clock import BLOCK_SECONDS, StoppedClock
 
 _RATE = 1e-6
@@ -216,7 +216,7 @@ if __name__ == "__main__":
         measure(args.loops[0], args.models[0], args.seconds, args.whole)
         sys.exit()
     heading("Loop", "Model", "Step", *(["Whole run"] if args.whole else ["Unwatched", "Watched"]))
-    environment = {**os.environ, "TF_CPP_MIN_LOG_LEVEL": "3", "OMP_NUM_THREADS": "1"}
+    environment = {**os.environ, "TF_CPP_MIN_LOG_LEVEL": "3", "OMP_NUM_THREADS": "1", **KEEP_MEMORY}
     for loop in args.loops:
         for model in args.models:
             arguments = ["--here", "--loops", loop, "--models", model, "--seconds", str(args.seconds)]
