@@ -53,9 +53,7 @@ class HighRate(Evidence):
         )
         advice = "Try a tenth of it, with a warm-up."
         if self.case == CLIMBED and best.rate and self.rate and self.rate > 2 * best.rate:
-            advice = (
-                f"The schedule raised it from {best.rate:.3g}, where the loss was lowest: keep its peak below that."
-            )
+            advice = f"The schedule raised it from {best.rate:.3g}, where the loss was lowest: peak well below that."
         return (
             f"The learning rate{rate} is too high. {course} {self.loss:.3g} at step {self.last_step:,}. A single step "
             f"changes {wording.tensor(self.tensor)}, a typical matrix, by {self.size:.0%} of its first size, where "
