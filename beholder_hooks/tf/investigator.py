@@ -75,6 +75,8 @@ class FitInvestigator:
         return _in_all_the_data(given)
 
     def batch(self, age: int, most_bytes: int) -> vitals.Batch | None:
+        if is_distributed(self._model):
+            return None
         batches = self._batches_of(age) if age or self._feed.is_complete else []
         executions = -(-optimizer.accumulation(self._model) // fit_arrays.per_execution(self._model))
         size = self._loss.examples(age, executions) or sum(map(size_of, batches))

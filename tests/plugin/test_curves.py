@@ -7,6 +7,7 @@ from torch import nn
 from beholder_hooks import Beholder
 from tests.support.browser import Tab
 from tests.support.http import request
+from tests.support.watching import takes
 
 
 def train(run, first, losses):
@@ -21,7 +22,7 @@ def train(run, first, losses):
 
 def test_curves_follow_a_resume_and_a_rerun(board, run):
     def curves():
-        take = request(board.url, f"state?run={run.name}")[1]["take"]
+        take = takes(run)[-1].name
         replies = (request(board.url, f"scalars?run={run.name}&take={take}&tag={tag}")[1] for tag in ("loss", "logged"))
         return [[(line["steps"], line["values"]) for line in reply["lines"]] for reply in replies]
 

@@ -131,9 +131,9 @@ def test_a_finding_without_a_picture_leads_to_its_step_and_the_checks_say_what_w
     expect(tab(".step")).to_have_text("Step 4")
     expect(tab.label("Weights")).to_be_checked()
     expect(tab(".substitute")).to_be_hidden()
-    tab(".checks summary").click()
-    expect(tab(".checks p").first).to_contain_text("Checked for: non-finite")
-    expect(tab(".checks")).to_contain_text(re.compile("Not checked for .*loss spike.*, because"))
+    (checks := tab(".checks").first).locator("summary").click()
+    expect(checks.locator("p").first).to_contain_text("Checked for: non-finite")
+    expect(checks).to_contain_text(re.compile("Not checked for .*loss spike.*, because"))
     with Beholder(run, health="off") as beholder:
         beholder.update(arrays=[np.eye(2)])
     tab.label("Run").select_option(run.name)

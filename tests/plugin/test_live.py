@@ -11,7 +11,7 @@ from beholder_hooks.core.data import layout
 from tests.support import oracles
 from tests.support.browser import Tab, training
 from tests.support.programs import free_ports, tensorboard
-from tests.support.watching import store, until
+from tests.support.watching import live, store, until
 
 
 def text(step):
@@ -62,6 +62,7 @@ def test_zooming_and_dragging_a_paused_picture_stay_at_its_step(page, board, run
         section.get_by_label("Go to index").fill("50, 300")
         section.get_by_label("Go to index").press("Enter")
         expect(section.locator(".remarks")).to_have_text(re.compile(r"^showing 16 of 100 rows \(43 to 58\)"))
+        until(lambda: any(each.region for each in live(run).values()))  # until then it is cut from the whole picture
         step = tab.pause("arrays/w0")
         corner = section.locator("canvas").bounding_box()
         page.mouse.move(corner["x"] + 200, corner["y"] + 100)

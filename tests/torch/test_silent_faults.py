@@ -1,8 +1,6 @@
 """Runs that stay finite but go wrong."""
 
-import os
-import subprocess
-import sys
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -27,10 +25,12 @@ def obstacles(logdir):
 
 
 @pytest.mark.skipif(not CAUSES.exists(), reason="the public jobs, ../shared/causes.py, are not here")
-def test_the_public_causes_are_named():
-    environment = {**os.environ, "SEED": "3", "PYTHONDONTWRITEBYTECODE": "1"}
-    done = subprocess.run([sys.executable, CAUSES, "--check"], capture_output=True, text=True, env=environment)
-    assert done.returncode == 0, done.stdout + done.stderr
+def test_the_public_jobs_that_stay_finite_get_their_cause(monkeypatch):
+    monkeypatch.syspath_prepend(CAUSES.parent)
+    monkeypatch.setenv("SEED", "3")
+    causes = import_module("causes")
+    jobs = {name: job for name, job in causes.JOBS.items() if job.kind != "non_finite"}
+    assert jobs and {name: wrong for name, job in jobs.items() if (wrong := causes.mistake(job))} == {}
 
 
 @pytest.mark.parametrize("name", HEALTHY)

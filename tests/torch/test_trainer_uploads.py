@@ -77,8 +77,10 @@ def test_nothing_of_ours_is_uploaded_and_the_run_is_in_both_the_output_and_the_l
 
 
 @pytest.mark.parametrize("logs", ["out/logs", "elsewhere"])
-def test_a_viewer_of_the_logging_directory_gets_live_frames_and_its_controls_are_obeyed(tmp_path, logging_to, logs):
-    directory = tmp_path / logs
+def test_a_viewer_of_the_logging_directory_gets_live_frames_and_its_controls_are_obeyed(
+    tmp_path, logging_to, logs, caplog
+):
+    directory, frames = tmp_path / logs, set()
 
     class UntilSeen(TrainerCallback):
         def on_step_end(self, args, state, control, **_):
@@ -86,7 +88,9 @@ def test_a_viewer_of_the_logging_directory_gets_live_frames_and_its_controls_are
                 until(lambda: takes(directory))
                 configure(directory, recording=True)
             seen = "weights/head.weight" in live(directory) and state.global_step > 20
-            control.should_training_stop |= seen and any(directory.glob("plugins/beholder/recordings/*"))
+            if seen and "is recording a video" in caplog.text:  # then the third new frame is a recorded one
+                frames.add(live(directory)["weights/head.weight"].step)
+            control.should_training_stop |= len(frames) > 3
 
     callbacks = BeholderTrainerCallback(strict=True), UntilSeen()
     with watching(directory, "weights/head.weight"):
