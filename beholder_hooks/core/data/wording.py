@@ -24,7 +24,9 @@ def times(ratio: float) -> str:
     return f"{figure(float(f'{ratio:.2g}'))} times" if ratio >= 1 else f"1/{figure(float(f'{1 / ratio:.2g}'))} of"
 
 
-def listed(names: Sequence[str], most: int = 3) -> str:
-    """`a, b and c`, or `a, b, c and 4 more`."""
-    shown = [*names[:most], f"{len(names) - most:,} more"] if len(names) > most else list(names)
+def listed(names: Sequence[str], most: int = 3, total: int = 0) -> str:
+    """`a, b and c`, or `a, b, c and 4 more`. `total` counts those that are not among `names` too."""
+    shown = list(names[:most])
+    if (rest := max(total, len(names)) - len(shown)) > 0:
+        shown.append(f"{rest:,} more")
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))

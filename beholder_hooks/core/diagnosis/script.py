@@ -7,6 +7,7 @@ from beholder_hooks.core.data.census import Census
 from beholder_hooks.core.data.finding import DOUBLE_ACTIVATION, EVAL_MODE, NOT_CLEARED, UNREGISTERED
 from beholder_hooks.core.data.signs import NLL, EvalMode, Leftovers, Probabilities, Stray
 from beholder_hooks.core.data.sources import LOSS, WEIGHTS
+from beholder_hooks.core.data.wording import counted, listed
 from beholder_hooks.core.diagnosis import wording
 from beholder_hooks.core.diagnosis.rule import Evidence, Verdict
 
@@ -43,14 +44,14 @@ class LeftInEval(Evidence):
 
     def message(self) -> str:
         sign = self.sign
-        effects = [f"{wording.counted(sign.dropouts, 'dropout layer')} dropped nothing"] * bool(sign.dropouts)
-        effects += [f"{wording.counted(sign.norms, 'batch norm layer')} used old statistics"] * bool(sign.norms)
+        effects = [f"{counted(sign.dropouts, 'dropout layer')} dropped nothing"] * bool(sign.dropouts)
+        effects += [f"{counted(sign.norms, 'batch norm layer')} used old statistics"] * bool(sign.norms)
         advice = "before training: `from_pretrained` and some loaders return it in eval mode"
         if self.trained_at is not None:
             advice = f"after each evaluation: at step {self.trained_at:,} it was still in training mode"
         return (
             f"The model is being trained in eval mode: {wording.steps(self.first_step, self.last_step)}, "
-            f"{wording.listed(effects)}, first of all {wording.layer(self.tensor)}. Call `model.train()` {advice}."
+            f"{listed(effects)}, first of all {wording.layer(self.tensor)}. Call `model.train()` {advice}."
         )
 
 

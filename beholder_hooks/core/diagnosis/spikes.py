@@ -7,6 +7,7 @@ from beholder_hooks.core.data.census import Census
 from beholder_hooks.core.data.course import Course, Spike
 from beholder_hooks.core.data.signs import Outsider
 from beholder_hooks.core.data.sources import GRADIENTS, LOSS, WEIGHTS, in_source
+from beholder_hooks.core.data.wording import listed
 from beholder_hooks.core.diagnosis import wording
 from beholder_hooks.core.diagnosis.loss_watch import BLOCK
 from beholder_hooks.core.diagnosis.rule import Evidence, Verdict
@@ -36,7 +37,7 @@ class Spikes(Evidence):
             return ""
         later, last = self.spikes[1:], self.spikes[-1]
         steps = [f"{each.step:,}" for each in later[:_NAMED]]
-        where = f"step{'s' * (len(steps) > 1)} {wording.listed(steps, self.count - 1)}"
+        where = f"step{'s' * (len(steps) > 1)} {listed(steps, total=self.count - 1)}"
         ending = "" if last.recovered is not None else f" It has not recovered from the one at step {last.step:,}."
         return f"It spiked again at {where}, up to {max(each.peak for each in later):.3g}.{ending}"
 
@@ -48,7 +49,7 @@ def _gradients(spike: Spike) -> str:
     for name, factor in spike.jumps.items():
         layers.setdefault(wording.layer(name), factor)
     named = [f"{layer} ({factor:,.0f} times its usual)" for layer, factor in list(layers.items())[:_NAMED]]
-    most = f", most of all in {wording.listed(named)}" if named else ""
+    most = f", most of all in {listed(named)}" if named else ""
     return f"The gradient norm went from {spike.norms[0]:.3g} to {spike.norms[1]:.3g}{most}."
 
 
@@ -67,7 +68,7 @@ def _advice(first: Spike, last: Spike) -> str:
             f"Resume from before step {last.step:,} with gradient clipping, and look at the first spike's batch{kept}."
         )
     rows = [str(row) for row in first.examples[: first.culprits]]
-    most = f": most of the gradient came from row{'s' * (len(rows) > 1)} {wording.listed(rows)}" if rows else ""
+    most = f": most of the gradient came from row{'s' * (len(rows) > 1)} {listed(rows, len(rows))}" if rows else ""
     return f"Look at that step's batch{kept}{most}."
 
 

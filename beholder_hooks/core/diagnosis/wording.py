@@ -1,7 +1,5 @@
 """Phrases that the findings share."""
 
-from collections.abc import Sequence
-
 from beholder_hooks.core.data.census import layer_of
 from beholder_hooks.core.data.course import Course
 from beholder_hooks.core.data.sources import ACTIVATIONS, SOURCES
@@ -21,16 +19,6 @@ def tensor(name: str) -> str:
 
 def others(count: int, noun: str) -> str:
     return f" (and {count:,} other {noun}{'s' * (count > 1)})" if count > 0 else ""
-
-
-def listed(items: Sequence[str], total: int = 0) -> str:
-    """`total` counts those that are left out too."""
-    items = [*items, f"{total - len(items):,} more"] if total > len(items) else items
-    return f"{', '.join(items[:-1])} and {items[-1]}" if len(items) > 1 else "".join(items)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def too_few_losses(course: Course | None) -> str:
