@@ -12,7 +12,9 @@ from beholder_hooks.torch.tree import is_flat_shard
 
 _ALWAYS_READ = 2_000_000  # values of the whole model
 _SECONDS_FOR_A_VALUE = 4e-10  # on a CPU. A device reads them all in less time than its optimizer takes.
-_WHOLE, _RUN, _FEWEST_RUNS, _MOST_RUNS = 16_384, 16, 256, 65_536  # in values, but for the runs
+_WHOLE, _RUN = 16_384, 16  # values
+# Each run is a miss of the cache. A gradient gets its share of them all, within these bounds, and an embedding more.
+_ALL_RUNS, _FEWEST_RUNS, _MOST_RUNS, _TALL_RUNS = 12_000, 256, 2048, 8192
 
 
 class Measured:
@@ -96,6 +98,7 @@ class GradientNorms:
         self._names, self._parameters = tuple(parameters), tuple(parameters.values())
         self._count = 0  # of the gradients for which the rest was worked out
         self._is_plain = self._samples = False
+        self._runs = _FEWEST_RUNS
         self._dtype: Any = None
 
     def measure(self, seconds: float, scale: Any) -> Measured | None:
@@ -118,6 +121,8 @@ class GradientNorms:
     def _size_up(self, gradients: list[Any], seconds: float) -> None:
         self._count, values = len(gradients), sum(each.numel() for each in gradients if each.is_cpu)
         self._samples = values > max(_ALWAYS_READ, seconds / _SECONDS_FOR_A_VALUE)
+        large = sum(each.numel() > _WHOLE for each in gradients)
+        self._runs = min(max(_ALL_RUNS // (large or 1), _FEWEST_RUNS), _MOST_RUNS)
         dense = all(type(each) is torch.Tensor and each.layout == torch.strided for each in gradients)
         self._is_plain = dense and not self._samples and not any(map(is_flat_shard, self._parameters))
         sizes = {8 if each.is_complex() else each.element_size() for each in gradients}
@@ -130,15 +135,17 @@ class GradientNorms:
         if values.layout != torch.strided:
             return values.coalesce()._values() if values.is_sparse else values.values(), 1.0
         if self._samples and values.is_cpu and values.numel() > _WHOLE:
-            values = _runs(values)
+            values = _runs(values, _TALL_RUNS if values.ndim > 1 and len(values) > _TALL_RUNS else self._runs)
         return values, sqrt(whole / values.numel()) if values.numel() else 1.0
 
 
-def _runs(values: Any) -> Any:
-    """A few neighbours from each row, at a column that moves on: a few rows may hold most of a gradient."""
+def _runs(values: Any, most: int) -> Any:
+    """A few neighbours from each of many rows, at a column that moves on: rows and columns differ a lot in size."""
     size = values.numel()
     if sum((length - 1) * stride for length, stride in zip(values.shape, values.stride(), strict=True)) != size - 1:
         return values  # its memory has gaps
-    count = min(max(len(values) if values.ndim > 1 else 0, _FEWEST_RUNS), _MOST_RUNS, size // (4 * _RUN))
-    stride = size // count + max(size // count // count, 1)
+    count = min(most, size // (4 * _RUN))
+    width = size // len(values)
+    rows = size // count // width  # between two runs; a stride of nearly whole rows would keep to a few columns
+    stride = rows * width + max(width // count, 1) if rows and width > _RUN else size // count | 1
     return values.as_strided(((size - _RUN) // stride + 1, _RUN), (stride, 1))
