@@ -47,8 +47,8 @@ def test_the_trainer_the_tab_and_the_readers_work_over_s3_with_controls_both_way
             tab.button("Record").click()
             expect(tab.section("arrays/0")).to_contain_text("change from step", timeout=60_000)
             expect(tab.button("Stop recording")).to_be_visible()
-            asked = next(steps)  # the trainer may have polled between the two clicks, and polls every 3 s
-            until(lambda: tab.step("arrays/0") > asked + 600, seconds=60)
+            asked = tab.step("arrays/0")  # the trainer may have polled between the two clicks, and polls every 3 s
+            until(lambda: tab.step("arrays/0") > asked + 800, seconds=60)
             tab.button("Stop recording").click()
             expect(tab(".recordings")).to_contain_text("video", timeout=60_000)
             with page.expect_download() as download:
