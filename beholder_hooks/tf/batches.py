@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from beholder_hooks.core.data.incident import NAN, Stage
+from beholder_hooks.core.store.batch_files import fitting
 from beholder_hooks.tf.faults import Fault, fault_at, fault_in, on_host
 from beholder_hooks.tf.probe import Batch
 
@@ -87,8 +88,7 @@ def first_rows(batches: list[Batch], most_bytes: int) -> dict[str, np.ndarray]:
         if first.dtype.kind in "fiub"
         and all(name in part and part[name].shape[1:] == first.shape[1:] for part in parts)
     }
-    while arrays and not (room := most_bytes // max(sum(each[:1].nbytes for each in arrays.values()), 1)):
-        del arrays[max(arrays, key=lambda name: arrays[name][:1].nbytes)]
+    arrays, room = fitting(arrays, most_bytes)
     return {name: each[: min(room, _MOST_ROWS)].copy() for name, each in arrays.items()}
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -20,9 +21,16 @@ def capped(batch: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     arrays = {
         name: array for name, array in list(batch.items())[:_MOST_ARRAYS] if array.dtype.kind in "fiub" and len(array)
     }
-    while arrays and not (rows := MOST_BYTES // max(sum(array[:1].nbytes for array in arrays.values()), 1)):
-        del arrays[max(arrays, key=lambda name: arrays[name][:1].nbytes)]
+    arrays, rows = fitting(arrays, MOST_BYTES)
     return {name: array[:rows].copy() for name, array in arrays.items()}
+
+
+def fitting(batch: Mapping[str, Any], most_bytes: int) -> tuple[dict[str, Any], int]:
+    """The arrays to keep, of any library, and how many rows of them fit. The largest go until one row does."""
+    arrays, rows = dict(batch), 0
+    while arrays and not (rows := most_bytes // max(sum(array[:1].nbytes for array in arrays.values()), 1)):
+        del arrays[max(arrays, key=lambda name: arrays[name][:1].nbytes)]
+    return arrays, rows
 
 
 def dump(batch: Mapping[str, np.ndarray]) -> Pieces:

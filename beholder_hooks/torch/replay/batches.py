@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from beholder_hooks.core.measure.vitals import Batch
+from beholder_hooks.core.store.batch_files import fitting
 from beholder_hooks.torch.backend import BACKEND
 from beholder_hooks.torch.replay.calls import Call
 from beholder_hooks.torch.replay.rerun import batch_size_of, inputs_of, named_tensors
@@ -37,8 +38,7 @@ def batch_of(calls: Sequence[Call], most_bytes: int) -> Batch | None:
         return Batch(size, (), 0, {})
     call = max(reversed(trained), key=_badness)
     size, data = batch_size_of(call) or size, {} if call.inputs_changed else data_of(calls, call)
-    while data and not (room := most_bytes // max(sum(each[:1].nbytes for each in data.values()), 1)):
-        del data[max(data, key=lambda name: data[name][:1].nbytes)]
+    data, room = fitting(data, most_bytes)
     if not data:
         return Batch(size, (), 0, {})
     culprits = _culprits([each for each in calls if not each.is_loss and each.first_node <= call.first_node], size)
