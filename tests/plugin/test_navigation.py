@@ -93,7 +93,7 @@ def test_the_timeline_scrubs_and_plays_a_run_that_nobody_watched_and_the_url_sha
     assert seen() == set(read_run(run).steps)
     tab.label("Step").fill("30")
     assert tab.shows("arrays/w", oracles.colours(noise(32)))
-    tab.label("Step").press("ArrowLeft")
+    tab.key_on_slider("ArrowLeft")
     tab.label("Filter tensors").fill("/w")
     tab.label("Colormap").select_option("viridis")
     until(lambda: "colormap=viridis" in (page.evaluate("location.href")))

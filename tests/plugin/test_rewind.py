@@ -34,7 +34,7 @@ def test_a_keyframe_without_activations_shows_the_last_ones_under_their_own_step
     last = max(step for step in read_run(run).steps if "activations/conv" in read_run(run).frame(step))
     tab = Tab.alone(page, board, run, source="activations")
     for key, heading, shown in (("Home", "Step 0", "0"), ("End", "Step 29", str(last))):
-        tab.label("Step").press(key)
+        tab.key_on_slider(key)
         expect(tab(".step")).to_have_text(heading)
         expect(tab.section("activations/conv")).to_have_attribute("data-step", shown)
     expect(tab.section("activations/conv").locator(".remarks")).to_contain_text(f"from step {last}")
@@ -55,9 +55,9 @@ def test_page_up_gets_through_distant_keyframes_and_a_finding_stops_play(page, b
     at = 0
     while at < len(steps) - 1:
         at = min(at + -(-len(steps) // 10), len(steps) - 1)
-        tab.label("Step").press("PageUp")
+        tab.key_on_slider("PageUp")
         expect(tab.label("Step")).to_have_value(str(steps[at]))
-    tab.label("Step").press("Home")
+    tab.key_on_slider("Home")
     tab("body").evaluate("body => ['.play', '.finding'].forEach(part => body.querySelector(part).click())")
     expect(tab(".play")).to_have_text("Play")
     assert tab.at_rest("arrays/small") == 90

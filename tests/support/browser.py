@@ -29,6 +29,10 @@ class Tab:
         self.frame = page if "plugin_entry" in url else page.frame_locator(f"iframe[src*='name={plugin}']")
         if run is not None:
             self.label("Run").select_option(run)
+            until(lambda: self._linked_run() == run)  # until then, the page shows the run that it opened on
+
+    def _linked_run(self):
+        return self.page.evaluate("new URLSearchParams(location.hash.slice(1)).get('p.beholder.run')")
 
     @classmethod
     def alone(cls, page, board, run, **link):
@@ -43,6 +47,11 @@ class Tab:
 
     def button(self, text):
         return self.frame.get_by_role("button", name=text)
+
+    def key_on_slider(self, key):
+        """Playwright does not wait with a key until its target is visible."""
+        expect(self.label("Step")).to_be_visible()
+        self.label("Step").press(key)
 
     def section(self, name):
         return self.frame.locator("section").filter(has=self.frame.get_by_role("heading", name=name, exact=True))

@@ -116,6 +116,8 @@ def test_a_slow_or_outdated_answer_is_not_drawn_and_a_double_click_keeps_before(
         held(tab(".editor .primary").dblclick)
         tab.label("job").fill("typed meanwhile")
         gate.set()
+        expect(tab("nav progress")).to_be_hidden()
+        expect(tab(".results .edited")).to_be_visible()
         expect(tab(".results td")).to_contain_text([f"{max(SCORE[2], 1 - SCORE[2]):.3f}", f"{expit(6):.3f}"])
         expect(tab.label("job")).to_have_value("typed meanwhile")
 

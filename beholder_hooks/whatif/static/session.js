@@ -56,9 +56,18 @@ export class Session {
     this.cache.clear();
   }
 
-  /** One at a time: a second click then finds nothing due, and leaves Before as it is. */
+  /** One at a time. A second click with no edit since the first shares its answer, and leaves Before as it is. */
   predict() {
-    return (this.predicting = this.predicting.catch(() => {}).then(() => this.predictDue()));
+    const { version } = this;
+    if (this.askedAt === version) return this.predicting;
+    this.askedAt = version;
+    this.predicting = this.predicting
+      .catch(() => {})
+      .then(() => this.predictDue())
+      .finally(() => {
+        if (this.askedAt === version) this.askedAt = null;
+      });
+    return this.predicting;
   }
 
   /** Nothing changes unless every model answers, so a failure keeps the edits. */
