@@ -1,5 +1,8 @@
 """A live video of a model's weights, gradients and activations in TensorBoard. Imports no framework."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from beholder_hooks.core.beholder import Beholder
 from beholder_hooks.core.data.finding import Finding
 from beholder_hooks.core.data.health import Health
@@ -8,9 +11,11 @@ from beholder_hooks.core.files.formats import StoreError
 from beholder_hooks.core.render.frame import Frame
 from beholder_hooks.core.store.run import Run, read_run
 from beholder_hooks.core.training.guard import BeholderWarning
-from beholder_hooks.events.charts import Chart, HistogramChart, HistogramLine, Line
-from beholder_hooks.events.histograms import read_tensorboard_histograms
-from beholder_hooks.events.scalars import read_tensorboard_scalars
+
+if TYPE_CHECKING:
+    from beholder_hooks.events.charts import Chart, HistogramChart, HistogramLine, Line
+    from beholder_hooks.events.histograms import read_tensorboard_histograms
+    from beholder_hooks.events.scalars import read_tensorboard_scalars
 
 __all__ = [
     "Beholder",
@@ -29,3 +34,19 @@ __all__ = [
     "read_tensorboard_histograms",
     "read_tensorboard_scalars",
 ]
+_EVENT_MODULES = {
+    **dict.fromkeys(("Chart", "HistogramChart", "HistogramLine", "Line"), "charts"),
+    "read_tensorboard_histograms": "histograms",
+    "read_tensorboard_scalars": "scalars",
+}
+
+
+def __getattr__(name: str) -> Any:
+    # On demand: a training script pays for every import, and has no use for these.
+    if name not in _EVENT_MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.events.{_EVENT_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

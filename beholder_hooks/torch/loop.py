@@ -12,8 +12,11 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from beholder_hooks.torch import dynamo
 from beholder_hooks.torch.autograd import AUTOGRAD
 from beholder_hooks.torch.model import TorchModel
+from beholder_hooks.torch.replay.loss_graph import loss_in_progress
 from beholder_hooks.torch.scaling import Scaling
 from beholder_hooks.torch.tracing import is_tracing
+
+_SCALED_WITHIN, _MOST_NODES = 6, 200
 
 
 class LoopModel(TorchModel):
@@ -82,7 +85,7 @@ class _LoopScaling(Scaling):
     def _look(self) -> None:
         self._looked = True
         if not self._given:
-            self._candidates = _scalers_in_use()
+            self._candidates = _scalers_in_use() if _may_be_scaled(loss_in_progress()) else []
             ranked = sorted(self._candidates, key=lambda each: (bool(each._per_optimizer_states), _is_fresh(each)))
             self.scaler = ranked[-1] if ranked else None
             self._seemed_ours = bool(ranked) and _is_fresh(self.scaler)
@@ -123,6 +126,16 @@ class _LoopScaling(Scaling):
 
 def _is_fresh(scaler: Any) -> bool:
     return (scaler.get_scale(), scaler._get_growth_tracker()) == (scaler._init_scale, scaler._init_growth_tracker)
+
+
+def _may_be_scaled(loss: Any) -> bool:
+    """A scaler multiplies the loss, at most a few operations before `backward()`. The search for one takes long."""
+    nodes = [getattr(loss, "grad_fn", None)]
+    for _ in range(_SCALED_WITHIN):
+        if len(nodes) > _MOST_NODES or any(node is None or node.name().startswith("Mul") for node in nodes):
+            return True
+        nodes = [each for node in nodes if node for each, _ in node.next_functions if each is not None]
+    return False
 
 
 def _scalers_in_use() -> list[Any]:

@@ -47,6 +47,7 @@ class Limit:
 OVERVIEW = Limit(vector=1024)
 IMAGE = Limit(512 * 512 * 4, 720, 1024 * 4)
 CLOSE_UP = Limit(256 * 800)
+MOST_TILES = 200  # on the sheet that a recording shows
 _SMALL, _SMALL_IMAGE = Limit(32 * 64, 32, 64), Limit(48 * 64 * 4, 48, 64 * 4)
 
 
@@ -117,6 +118,12 @@ def limit_for(name: str, region: Region | None) -> Limit:
     if region == THUMBNAIL:
         return _SMALL_IMAGE if name == FRAME else _SMALL
     return IMAGE if name == FRAME else CLOSE_UP if region else OVERVIEW
+
+
+def tile_limit(count: int) -> Limit:
+    """Tiles shrink as their number grows, so that a sheet stays within what a video player takes."""
+    height, width = (192, 800) if count <= 4 else (120, 480) if count <= 24 else (48, 360)
+    return Limit(height * width, height, width)
 
 
 def _noun(axes: Axes, axis: int) -> str:

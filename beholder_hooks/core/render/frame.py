@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from beholder_hooks.core.data.controls import Controls
 from beholder_hooks.core.data.section import Section
 from beholder_hooks.core.data.wording import counted
-from beholder_hooks.core.render import images, sheet
 
 
 class Frame(dict[str, Section]):
@@ -16,6 +15,8 @@ class Frame(dict[str, Section]):
         self.step = step
 
     def _repr_png_(self) -> bytes:
+        from beholder_hooks.core.render import images, sheet  # not before: training need not load Pillow
+
         return images.png(sheet.draw(self.step, list(self.values()), Controls()), compress=6)
 
     def __repr__(self) -> str:

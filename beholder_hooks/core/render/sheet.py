@@ -10,20 +10,13 @@ from PIL import Image, ImageDraw, ImageFont
 
 from beholder_hooks.core.data import sampling
 from beholder_hooks.core.data.controls import Controls
-from beholder_hooks.core.data.sampling import Limit
+from beholder_hooks.core.data.sampling import MOST_TILES, Limit, tile_limit
 from beholder_hooks.core.data.section import Section, narrow
 from beholder_hooks.core.data.sources import FRAME
 from beholder_hooks.core.render import images
 
-MOST_TILES = 200
 _MARGIN, _LINE, _TITLE = 12, 15, 34
 PAPER, _INK, _FAINT = (38, 40, 46), (240, 240, 240), (170, 175, 185)
-
-
-def tile_limit(count: int) -> Limit:
-    """Tiles shrink as their number grows, so that a sheet stays within what a video player takes."""
-    height, width = (192, 800) if count <= 4 else (120, 480) if count <= 24 else (48, 360)
-    return Limit(height * width, height, width)
 
 
 def draw(step: int, sections: Sequence[Section], controls: Controls, total: int = 0) -> Image.Image:

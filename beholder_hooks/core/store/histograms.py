@@ -128,8 +128,10 @@ def buckets(values: np.ndarray, low: float, high: float, count: int) -> tuple[li
     width = high / count - low / count
     if not width > 0:
         return [high], np.array([values.size])
-    places = (np.divide(values, width, dtype=np.float64) - low / width).clip(0, count - 1).astype(np.intp)
-    return [*(low + width * at for at in range(1, count)), high], np.bincount(places, minlength=count)
+    places = np.divide(values, width, dtype=np.float64)
+    places -= low / width
+    counts = np.bincount(np.minimum(np.maximum(places, 0), count - 1).astype(np.intp), minlength=count)
+    return [low + width * at for at in range(1, count)] + [high], counts
 
 
 def _gradient_norms(census: Census) -> Iterator[tuple[str, float]]:

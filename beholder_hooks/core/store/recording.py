@@ -19,7 +19,7 @@ from beholder_hooks.core.data.section import Section
 from beholder_hooks.core.data.sources import FRAME, source_of
 from beholder_hooks.core.files.folder import Folder
 from beholder_hooks.core.files.logdir import open_logdir
-from beholder_hooks.core.render import encode, images, sheet
+from beholder_hooks.core.render import encode
 from beholder_hooks.core.store.paths import RECORDINGS
 from beholder_hooks.core.store.timeline import Timeline
 
@@ -70,6 +70,8 @@ class Recorder:
         if self._name is None:
             self._name = f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-step{step}-{secrets.token_hex(2)}"
             self._cast, self._count = cast, 0
+        from beholder_hooks.core.render import images, sheet  # not before: most runs need not load Pillow
+
         image = sheet.draw(step, sections, controls, total)
         self._folder.write(f"{self._name}/{self._count:06d}.png", images.png(image))
         self._count += 1

@@ -1,7 +1,7 @@
 """A take's `setup.json`: how the run was set up, and what it could be checked for."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 
 from beholder_hooks.core.data.check import Check
 from beholder_hooks.core.files.folder import Folder
@@ -20,7 +20,7 @@ class Setup:
     frozen: tuple[str, ...] | None = None  # the weights that were not trainable at the first census
 
     def dump(self) -> bytes:
-        return dump_json(asdict(self))
+        return dump_json(vars(self) | {"checks": list(map(vars, self.checks))})
 
     @classmethod
     def read(cls, take: Folder) -> "Setup":

@@ -14,7 +14,7 @@ from beholder_hooks.core.data.census import Measure
 from beholder_hooks.core.data.demand import Demand
 from beholder_hooks.core.data.incident import Incident
 from beholder_hooks.core.data.options import Options
-from beholder_hooks.core.data.sampling import Limit, Region
+from beholder_hooks.core.data.sampling import MOST_TILES, Limit, Region, tile_limit
 from beholder_hooks.core.data.scene import Scene
 from beholder_hooks.core.data.section import Section
 from beholder_hooks.core.data.signs import Sign
@@ -23,7 +23,6 @@ from beholder_hooks.core.measure import measuring
 from beholder_hooks.core.measure.backends import Slices, Transfer
 from beholder_hooks.core.measure.tensor_reader import TensorReader
 from beholder_hooks.core.measure.tensors import Tensor
-from beholder_hooks.core.render.sheet import MOST_TILES, tile_limit
 from beholder_hooks.core.training.catalog import Catalog
 from beholder_hooks.core.training.guard import Guard
 from beholder_hooks.core.training.plan import Depth, Plan

@@ -27,14 +27,19 @@ class DemandPoller:
         self._scene, self._controls = self._settings.recorded()
         self._read: tuple[Stamp | None, str] | None = None
         self._unreadable: Stamp | None = None
+        self._demand = Demand()
 
     def poll(self, now: float, take: str, sources: Iterable[str]) -> Demand:
         stamp = self._store.stamp(config.PATH)
-        if (stamp, take) != self._read:
+        is_new, views = (stamp, take) != self._read, self._leases.poll(now, take)
+        if is_new:
             self._load(stamp, take)
+        elif views == self._demand.views and not self._controls.recording:
+            return self._demand
         source = self._controls.source_among(sources) if self._controls.recording else None
         settings = replace(self._controls, fps=min(self._controls.fps, self._store.intervals.fps))
-        return Demand(settings, self._leases.poll(now, take), replace(self._scene, source=source) if source else None)
+        self._demand = Demand(settings, views, replace(self._scene, source=source) if source else None)
+        return self._demand
 
     def _load(self, stamp: Stamp | None, take: str) -> None:
         before = self._settings
