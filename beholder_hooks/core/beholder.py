@@ -109,18 +109,21 @@ class Beholder:
             activations: As `arrays`, for the outputs of layers, with the batch as their first axis.
             learning_rate: This step's, as a number or a scalar array.
         """
-        trees = NO_TREES
-        if weights is not None or gradients is not None or activations is not None:
-            given = {WEIGHTS: weights, GRADIENTS: gradients, ACTIVATIONS: activations}
-            trees = {source: tree for source, tree in given.items() if tree is not None}
+        engine, trees = self._engine, NO_TREES
+        if gradients is not None:
+            trees = {GRADIENTS: gradients}
+        if weights is not None:
+            trees = {WEIGHTS: weights, **trees}
+        if activations is not None:
+            trees = {**trees, ACTIVATIONS: activations}
         if step is not None and type(step) is not int:
             step = self._steps.read(step)
         if learning_rate is not None and type(learning_rate) is not float:
-            with self._engine.guard("read the", "learning rate"):
+            with engine.guard("read the", "learning rate"):
                 learning_rate = unboxed(learning_rate)
-        self._engine.step(step, (session, arrays, frame), loss, learning_rate, trees=trees)
-        if self._looks_ahead:
-            self._engine.begin()
+        engine.step(step, (session, arrays, frame), loss, learning_rate, 1, trees)
+        if not engine.stretch and self._looks_ahead:
+            engine.begin()
 
     def close(self) -> None:
         """Stores the last step and marks the run as ended. Later updates do nothing."""

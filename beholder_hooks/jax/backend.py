@@ -72,9 +72,19 @@ class _Scalars:
 
     def __init__(self) -> None:
         self._last: Any = None
+        self._aval: Any = None  # of those that need no more questions
         self._survivors, self._is_plain = 0.0, False
 
+    @property
+    def may_be_late(self) -> bool:
+        """Whether a loss may be given to it some steps after its own."""
+        return self._aval is not None
+
     def __call__(self, array: Any) -> float | Pending:
+        if array.aval is self._aval and not (array.is_deleted() or self._last.is_deleted()):
+            self._last = array
+            return float(np.asarray(array)) if array.is_ready() else figures.Late(array, float, True)
+        self._aval = None
         if self._last is None or array.is_deleted():
             _check(array)
             self._is_plain = _is_whole_on_cpu(array)
@@ -83,6 +93,8 @@ class _Scalars:
         if array.shape or array.dtype.kind == "c":
             self._last = None
             return backends.figure_of(array, signed=True)
+        if self._is_plain and self._survivors > _TRIAL_STEPS:
+            self._aval = array.aval
         if not self._is_plain:
             array = array.addressable_data(0)
         elif array.is_ready():

@@ -20,9 +20,10 @@ def branch_of(node: Any) -> Branch | None:
     if flax & {"RngState", "Rngs", "RngStream"}:
         return _NOTHING
     if flax & {"Variable", "VariableState", "AxisMetadata"}:
-        return Branch(partial(_unboxed, value_reader(node)), is_object=True)
+        read = value_reader(node)
+        return Branch(lambda box: ((WRAPPED, read(box)),), is_object=True, child=lambda box, _: read(box))
     if "State" in flax and hasattr(type(node), "raw_mapping"):
-        return Branch(lambda state: state.raw_mapping.items())
+        return Branch(lambda state: state.raw_mapping.items(), child=lambda state, key: state.raw_mapping[key])
     if flax & {"Pytree", "Object"}:
         return Branch(enumerate if isinstance(node, Sequence) else _attributes, is_object=True)
     if node is None or isinstance(node, Mapping | list | tuple | partial) or jax.tree_util.all_leaves([node]):
@@ -33,10 +34,6 @@ def branch_of(node: Any) -> Branch | None:
 def value_reader(box: Any) -> Any:
     """Past the hooks of a Flax variable, which may compute."""
     return getattr(type(box), "get_raw_value", None) or attrgetter("raw_value" if "raw_value" in dir(box) else "value")
-
-
-def _unboxed(read: Any, box: Any) -> Iterable[tuple[Any, Any]]:
-    return ((WRAPPED, read(box)),)
 
 
 def _attributes(module: Any) -> Iterable[tuple[Any, Any]]:

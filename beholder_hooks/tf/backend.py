@@ -3,9 +3,9 @@
 Never `tf.gather` a variable: that switches it to copy-on-read, which slows training for good.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
-from math import prod
+from math import hypot, prod
 from types import SimpleNamespace
 from typing import Any
 
@@ -17,7 +17,7 @@ from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
 from beholder_hooks.core.data import health
 from beholder_hooks.core.data.health import Health
-from beholder_hooks.core.measure.backends import HOST_PIECE, NUMPY, Pending, Slices
+from beholder_hooks.core.measure.backends import FEW_VALUES, HOST_PIECE, NUMPY, Pending, Slices
 from beholder_hooks.tf.device import DeviceBackend, as_real
 from beholder_hooks.tf.routing import RoutingBackend
 from beholder_hooks.tf.scalar_reader import read_later
@@ -55,7 +55,11 @@ class TensorFlowBackend(RoutingBackend):
     def shortcut(self, array: Any, signed: bool) -> Callable[[Any], float | Pending] | None:
         if type(array) is not EagerTensor or not array.dtype.is_floating or not _is_cpu(array.device):
             return None
-        return _mean_on_cpu if signed else lambda tensor: NUMPY.gauge(np.asarray(tensor._numpy()))
+        return _mean_on_cpu if signed else _gauge_on_cpu
+
+    def viewer(self, arrays: Sequence[Any]) -> Callable[[Any], np.ndarray] | None:
+        plain = all(type(each) is EagerTensor and each.dtype.is_floating and _is_cpu(each.device) for each in arrays)
+        return _view if plain else None
 
     def norm(self, array: Any, sampled: bool) -> tuple[float | Pending, bool]:
         return self._of(array).norm(array, sampled)
@@ -107,6 +111,17 @@ class _Accelerator(DeviceBackend):
 def _mean_on_cpu(tensor: Any) -> float | Pending:
     values = tensor._numpy()
     return NUMPY.mean(values) if values.ndim else float(values)
+
+
+def _gauge_on_cpu(tensor: Any) -> float | Pending:
+    values = tensor._numpy()
+    return (
+        hypot(*values.tolist()) if values.ndim == 1 and len(values) <= FEW_VALUES else NUMPY.gauge(np.asarray(values))
+    )
+
+
+def _view(tensor: Any) -> np.ndarray:
+    return np.asarray(tensor._numpy())
 
 
 @cache

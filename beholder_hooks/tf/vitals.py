@@ -5,7 +5,7 @@ from typing import Any
 
 from beholder_hooks.core.data.signs import Sign
 from beholder_hooks.core.measure import losses
-from beholder_hooks.core.measure.vitals import Figure, Norms, Vitals
+from beholder_hooks.core.measure.vitals import Figure, Norms, Unusual, UsualRate, Vitals
 from beholder_hooks.tf import optimizer, torch_norms
 from beholder_hooks.tf.feed import Feed
 from beholder_hooks.tf.inspection import Inspection
@@ -62,6 +62,9 @@ class FitVitals(Vitals):
         norms = self._norms.measure(self._latest, rate.scale) if self._norms else None
         return rate.at(self.steps.last_count), rate.scale, norms
 
+    def usual_rate(self, measured: bool) -> UsualRate | None:
+        return self._usual_rate if self._norms is None and self.steps.uses_optimizer else None
+
     def signs(self) -> list[Sign]:
         return self.inspection.signs()
 
@@ -76,6 +79,12 @@ class FitVitals(Vitals):
         self._feed.stop_listening()
         self.loss.stop()
         self.rate.stop()
+
+    def _usual_rate(self, step: int) -> float | None:
+        rate = self.rate.at(self.steps.last_count)
+        if self._error or not self._is_known or self.rate.scale is not None or type(rate) is not float:
+            raise Unusual
+        return rate
 
     def _begin(self, state: State) -> None:
         self._was_heard = True

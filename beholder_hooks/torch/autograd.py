@@ -5,9 +5,11 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch._C import _is_tracing, _len_torch_dispatch_stack
+from torch.compiler import is_dynamo_compiling
 
 from beholder_hooks.torch import dynamo
-from beholder_hooks.torch.tracing import is_tracing, is_tracing_on_host
+from beholder_hooks.torch.tracing import is_tracing
 
 _MARK_VALUES = 64
 
@@ -24,11 +26,14 @@ class TorchAutograd:
         if not (parameter.requires_grad and parameter.is_leaf) or dynamo.compiles_backward_hooks():
             return None
 
-        is_inert = is_tracing_on_host if parameter.is_cpu and not torch.cuda.is_initialized() else is_tracing
+        on_host = parameter.is_cpu and not torch.cuda.is_initialized()
 
         @dynamo.never_compiled
         def accumulated(_: Any) -> None:
-            if not is_inert():
+            if is_dynamo_compiling():
+                return
+            # Each question costs microseconds, so first come the two that matter to a backward pass on the CPU.
+            if (on_host and not (_is_tracing() or _len_torch_dispatch_stack())) or not is_tracing():
                 callback()
 
         return parameter.register_post_accumulate_grad_hook(accumulated).remove

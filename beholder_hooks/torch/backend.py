@@ -12,7 +12,6 @@ from beholder_hooks.core.data import health
 from beholder_hooks.core.data.health import Health
 from beholder_hooks.core.measure.backends import (
     DEVICE_PIECE,
-    FEW_VALUES,
     GAUGE_VALUES,
     HOST_PIECE,
     NUMPY,
@@ -27,6 +26,7 @@ from beholder_hooks.torch import sparse
 
 # NumPy has no bfloat16 or float8, so those become float32.
 _KEPT = {torch.float32, torch.float64, torch.complex64, torch.complex128, torch.bool}
+_FEW_VALUES = 1024  # plain Python gets through these before torch has warmed up
 _WIDE = (torch.float32, torch.float64)
 _SEARCHABLE = (*_WIDE, torch.float16, torch.bfloat16)
 
@@ -38,7 +38,8 @@ class TorchBackend(Backend):
         array = getattr(array, "_local_tensor", array)  # an operation on a DTensor may be a collective
         if array.is_xla:
             raise TypeError("torch-XLA is not supported, because reading a tensor would make it compile again")
-        return array.detach().dequantize() if array.is_quantized else array.detach()
+        array = array.detach().dequantize() if array.is_quantized else array.detach()
+        return np.from_dlpack(array) if _suits_numpy(array) else array  # which slices in a fraction of torch's time
 
     def dtype(self, array: Any) -> str:
         return str(array.dtype).removeprefix("torch.")
@@ -70,7 +71,7 @@ class TorchBackend(Backend):
         )
 
     def host_pieces(self, array: Any) -> Iterator[np.ndarray]:
-        if array.is_cpu and array.dtype in _WIDE and type(array) is torch.Tensor and not array.is_neg():
+        if _suits_numpy(array):
             return NUMPY.host_pieces(np.from_dlpack(array))
         return (
             real(_to_host(piece).reshape(-1)) for piece in pieces(array, HOST_PIECE if array.is_cpu else DEVICE_PIECE)
@@ -120,13 +121,13 @@ class TorchBackend(Backend):
     def norm(self, array: Any, sampled: bool) -> tuple[float | Pending, bool]:
         if array.layout != torch.strided:
             array = array.coalesce()._values() if array.is_sparse else array.values()
-        if array.is_cpu and array.dtype in _WIDE and type(array) is torch.Tensor and not array.is_neg():
+        if _suits_numpy(array):
             return NUMPY.norm(np.from_dlpack(array), sampled)
         return _figure(torch.linalg.vector_norm(array, dtype=None if array.itemsize > 2 else torch.float32)), False
 
     def shortcut(self, array: Any, signed: bool) -> Callable[[Any], float] | None:
         plain = type(array) in (torch.Tensor, torch.nn.Parameter) and array.layout == torch.strided
-        if not (plain and array.is_cpu and array.is_floating_point() and array.numel() <= FEW_VALUES):
+        if not (plain and array.is_cpu and array.is_floating_point() and array.numel() <= _FEW_VALUES):
             return None
         return _few_mean if signed else _few_norm
 
@@ -178,13 +179,26 @@ def _event_behind(array: Any) -> Any:
     return event
 
 
+def _suits_numpy(array: Any) -> bool:
+    """FSDP frees the memory of a tensor that keeps its shape, and NumPy would read it all the same."""
+    is_plain = type(array) is torch.Tensor and array.layout == torch.strided and array.dtype in _WIDE
+    return (
+        is_plain and array.is_cpu and not (array.is_neg() or array.is_nested) and array.untyped_storage().nbytes() > 0
+    )
+
+
 def _few_mean(array: Any) -> float:
-    values = array.tolist()
-    return values if type(values) is float else float(np.mean(values))
+    try:
+        return array.item()
+    except RuntimeError:  # it has several values
+        return float(np.mean(array.tolist()))
 
 
 def _few_norm(array: Any) -> float:
-    return hypot(*(array if array.ndim == 1 else array.detach().reshape(-1)).tolist())
+    try:
+        return hypot(*array.tolist())
+    except TypeError:  # it is no vector
+        return hypot(*array.detach().reshape(-1).tolist())
 
 
 def _figure(scalar: Any) -> float | Pending:

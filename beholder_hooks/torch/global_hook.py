@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from torch.compiler import is_compiling
 from torch.nn.modules.module import (
     _global_forward_hooks,
     _global_forward_hooks_always_called,
@@ -22,62 +21,74 @@ from beholder_hooks.torch import dynamo
 from beholder_hooks.torch.tracing import is_tracing
 
 _WARNING = re.escape("Using `torch.compile(module)` when there are global hooks")
+_TABLES = {
+    id(_global_forward_pre_hooks): "_global_forward_pre_hooks",
+    id(_global_forward_hooks): "_global_forward_hooks",
+}
 
 
 class Observer:
     """Has `see(module, inputs, output)` called after each module that runs eagerly, until `leave()`.
 
     If the module raised, `output` is None. With `before`, it is `see(module, inputs)`, before the module runs.
-    With `steps`, a table of optimizers' hooks, it is `see(optimizer, args, kwargs)`, after each step.
     """
 
-    def __init__(self, see: Callable[..., None], before: bool = False, steps: Any = None) -> None:
-        self.see = see
-        self.paused = False
-        self.is_inert = is_tracing
-        self.on_giving_way: Callable[[], None] = lambda: None
-        table = "_global_forward_pre_hooks" if before else "_global_forward_hooks"
-        self.gave_way = dynamo.minds_global_hooks(table if steps is None else "_global_optimizer_post_hooks")
-        self._hook = _Hook(steps) if steps is not None else _HOOKS.before if before else _HOOKS.after
-        if not self.gave_way:
-            _HOOKS.add(self._hook, self)
+    on_giving_way: Callable[[], object] = bool
 
-    def pause(self, paused: bool) -> None:
-        """While all observers are, there is no hook, and modules run at full speed."""
-        self.paused = paused
-        hook = self._hook
-        if hook.observers != (self,):
-            hook.refresh()
-        elif paused:
-            hook.table.pop(hook.key, None)
-        else:
-            hook.table[hook.key] = hook.function
+    def __init__(self, see: Callable[..., None], before: bool = False) -> None:
+        self.see = see
+        self._join(_HOOKS.before if before else _HOOKS.after)
+
+    def _join(self, hook: "_Hook") -> None:
+        self._hook = hook
+        self.gave_way = dynamo.minds_global_hooks(_TABLES.get(id(hook.table), "_global_optimizer_post_hooks"))
+        if not self.gave_way:
+            _HOOKS.add(hook, self)
 
     def leave(self) -> None:
         _HOOKS.discard(self._hook, self)
 
 
+class DirectObserver(Observer):
+    """For what runs at every step: torch calls `see` itself, before each module or after each optimizer step.
+
+    So `see` must be `never_compiled`, and must ask `is_dynamo_compiling()` first and alone.
+    """
+
+    def __init__(self, see: Callable[..., None], steps: Any = None) -> None:
+        """`steps` is a table of optimizers' hooks."""
+        self.see = see
+        self._join(_Hook(_global_forward_pre_hooks if steps is None else steps, see))
+        self.table, self.key = self._hook.table, self._hook.key
+
+    def pause(self) -> None:
+        """With no hook in their table, modules run at full speed."""
+        self.table.pop(self.key, None)
+
+    def resume(self) -> None:
+        if not self.gave_way:
+            self.table[self.key] = self.see
+
+
 class _Hook:
     """One entry in one of torch's tables. It exists only while it has observers."""
 
-    def __init__(self, table: Any) -> None:
+    def __init__(self, table: Any, function: Callable[..., None] | None = None) -> None:
         self.observers: tuple[Observer, ...] = ()
         self.table, self.key = table, RemovableHandle(table).id
-        self.function = self._on_forward
+        self._function = function or self._on_forward
 
     def refresh(self) -> None:
-        for observer in self.observers:
-            if not observer.paused:
-                self.table[self.key] = self.function
-                return
-        self.table.pop(self.key, None)
+        if self.observers:
+            self.table[self.key] = self._function
+        else:
+            self.table.pop(self.key, None)
 
     @dynamo.never_compiled
     def _on_forward(self, *arguments: Any) -> None:
-        if not is_compiling():  # first, and alone: dynamo takes it for a constant and reads no further
+        if not is_tracing():
             for observer in self.observers:
-                if not observer.paused and not observer.is_inert():
-                    observer.see(*arguments)
+                observer.see(*arguments)
 
 
 class _Hooks:
@@ -120,16 +131,18 @@ class _Hooks:
     @contextmanager
     def _hidden(self) -> Iterator[None]:
         """A hook comes back under its old key and in its old place, on which the export may have put a guard."""
-        tables = {hook: hook.table.copy() for hook in (self.before, self.after) if hook.key in hook.table}
-        for hook in tables:
+        hooks = [hook for hook in self._in_use if id(hook.table) in _TABLES and hook.key in hook.table]
+        tables = {id(hook.table): (hook.table, hook.table.copy()) for hook in hooks}
+        for hook in hooks:
             del hook.table[hook.key]
         try:
             yield
         finally:
-            for hook, before in tables.items():
-                if hook.observers:
-                    hook.table.clear()
-                    hook.table.update(before)
+            for table, before in tables.values():
+                table.clear()
+                table.update(before)
+            for hook in (each for each in hooks if not each.observers):
+                hook.refresh()
 
 
 _HOOKS = _Hooks()

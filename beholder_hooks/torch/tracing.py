@@ -2,7 +2,7 @@
 
 import torch
 from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
-from torch.compiler import is_compiling
+from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.cuda import is_initialized
 from torch.fx import _symbolic_trace
 
@@ -32,7 +32,7 @@ def is_tracing_on_host() -> bool:
 
     Under functorch such a hook may run, because nothing is recorded there.
     """
-    if is_compiling():
+    if is_dynamo_compiling():
         return True
     return bool(_is_tracing() or _FX.get("_is_fx_tracing_flag") or (_len_torch_dispatch_stack() and is_tracing()))
 

@@ -37,6 +37,13 @@ def batches(steps, rate=2e-3, scale=1.0, epsilon=1.0):
         yield IMAGES[rows] * now[1], LABELS[rows], now[0], now[2]
 
 
+@jax.jit
+def slowly(tree, rounds):
+    """The same tree, after much work."""
+    busy = jax.lax.fori_loop(0, rounds, lambda _, x: jnp.tanh(x @ x), jnp.eye(200)).max()
+    return jax.tree.map(lambda each: jnp.where(busy < 2, each, 0), tree)
+
+
 def _after(recipe, at, x, epsilon, library):
     if at == recipe.root_after:
         return library.sqrt((x + abs(x)) ** 2 / 4 + epsilon)

@@ -15,7 +15,7 @@ from beholder_hooks import Beholder, BeholderWarning, read_run
 from beholder_hooks.core.measure import backends
 from beholder_hooks.core.training.budget import Purpose
 from beholder_hooks.jax import local, survey
-from tests.jax.jobs import Recipe, batches, in_linen, in_nnx, linen_parts, nnx_step
+from tests.jax.jobs import Recipe, batches, in_linen, in_nnx, linen_parts, nnx_step, slowly
 from tests.support.watching import live, until, watched_closely, watching
 
 
@@ -37,13 +37,6 @@ def compilations():
 def accelerator(monkeypatch):
     """The CPU's arrays take the path for a GPU's."""
     monkeypatch.setattr(local, "is_on_cpu", lambda array: False)
-
-
-@jax.jit
-def slowly(tree, rounds):
-    """The same tree, after much work."""
-    busy = jax.lax.fori_loop(0, rounds, lambda _, x: jnp.tanh(x @ x), jnp.eye(200)).max()
-    return jax.tree.map(lambda each: jnp.where(busy < 2, each, 0), tree)
 
 
 @pytest.mark.parametrize(("job", "step"), [(in_linen, linen_parts(Recipe())[1]), (in_nnx, nnx_step.jitted_fn)])

@@ -12,6 +12,7 @@ import tensorflow as tf
 from beholder_hooks import read_run
 from beholder_hooks.tf import BeholderCallback
 from tests.support.keras_jobs import BACKEND, PACKAGE, keras
+from tests.support.stretches import both_ways
 
 pytestmark = pytest.mark.every_keras
 schedules = keras.optimizers.schedules
@@ -194,3 +195,13 @@ def test_a_loss_that_is_lost_in_the_running_total_is_unknown(logdir):
     trace = train(logdir, line(keras.optimizers.SGD(0.1)), batches=batches, callback=OnAccelerator)
     assert trace["loss_given"].tolist() == [True, True, *[False] * 5] * 3
     np.testing.assert_allclose(trace["loss"][7:9], in_numpy([0] * 21, batches)[0][7:9], 1e-4)
+
+
+@pytest.mark.skipif(BACKEND == "torch", reason="there every step has a norm, and takes the long way")
+def test_steps_that_take_the_short_way_have_the_same_trace(tmp_path):
+    def job(logdir, tick):
+        model = line(keras.optimizers.SGD(keras.optimizers.schedules.ExponentialDecay(1e-3, 10, 0.9)))
+        ticker = keras.callbacks.LambdaCallback(on_batch_end=lambda batch, logs: tick())
+        train(logdir, model, before=[ticker], batches=BATCHES * 10)
+
+    assert len(both_ways(tmp_path, job).trace()["step"]) == 30 * len(BATCHES)

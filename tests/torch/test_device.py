@@ -73,7 +73,7 @@ def test_every_long_step_gets_a_true_frame_without_holding_the_device_up(logdir,
         values = {"weights": model[2].weight, "gradients": model[2].weight.grad, "activations": model.output}
         truth[at] = values[name.partition("/")[0]].detach().clone().numpy()
         beholder.update(loss=loss)
-        while beholder._engine._sink._channel.live:  # on this clock the worker has had 300 ms
+        while beholder._engine._sink.channel.live:  # on this clock the worker has had 300 ms
             time.sleep(0.0002)
         return at
 

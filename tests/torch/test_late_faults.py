@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from beholder_hooks import Beholder, read_run
-from beholder_hooks.core.training.schedule import UNRATIONED_UPDATES
+from beholder_hooks.core.training.canary_ration import UNRATIONED_UPDATES
 from tests.support.torch_jobs import convnet, train
 
 FAULT = UNRATIONED_UPDATES + 137
@@ -34,7 +34,7 @@ def test_a_nan_born_in_the_backward_pass_gets_its_exact_step_whatever_the_budget
     assert finding.tensor == "activations/norm" and "gradient * math.nan" in finding.chain[0].code
 
 
-@pytest.mark.parametrize(("width", "last"), [(8, FAULT), (300, FAULT + 1)], ids=["cheap canary", "rationed canary"])
+@pytest.mark.parametrize(("width", "last"), [(8, FAULT), (1100, FAULT + 1)], ids=["cheap canary", "rationed canary"])
 def test_a_nan_born_in_the_optimizer_is_not_blamed_on_the_next_batch(logdir, width, last):
     model = nn.Sequential(nn.Flatten(), nn.Linear(64, width), nn.Tanh(), nn.Linear(width, 10))
     optimizer = torch.optim.SGD(model.parameters(), 1e-2)

@@ -22,7 +22,7 @@ class LossWatch:
         self.spike: Spike | None = None  # that is under way, and may yet turn out to be nothing
         self._spikes: list[Spike] = []
         self._spike_count = self._count = 0
-        self._limit = inf
+        self.limit = inf  # a loss below it is no news
         self._block: list[float] = []
         self._block_is_calm = True
         self._first: list[float] = []  # block
@@ -40,11 +40,16 @@ class LossWatch:
         self._gone: tuple[int, int] | None = None
         self._jump: tuple[int, float, float] | None = None
 
+    @property
+    def steady_steps(self) -> int:
+        """For so many more losses, `limit` stays as it is."""
+        return BLOCK - len(self._block)
+
     def add(self, step: int, loss: float, rate: float | None) -> bool:
         if rate != self._rate and rate is not None:
             self._note_rate(step, rate)
         news = False
-        if self.spike is not None or not -inf < loss < self._limit:
+        if self.spike is not None or not -inf < loss < self.limit:
             if not isfinite(loss):
                 self.spike = None  # the NaN's finding tells of it
                 return False
@@ -61,7 +66,7 @@ class LossWatch:
         """Stops following the spike. `for_good`, the loss has a new level."""
         self.spike = None
         if for_good:
-            self._calm_blocks, self._noise, self._limit = 0, 0.0, inf
+            self._calm_blocks, self._noise, self.limit = 0, 0.0, inf
 
     def course(self, ended: bool = False) -> Course | None:
         if not (first := self._first or self._block):
@@ -106,7 +111,7 @@ class LossWatch:
             self._noise = max(block[-1] - level, block[-1] - block[-3], self._noise * _MEMORY)
             self._usual, self._calm_blocks = middle, self._calm_blocks + 1
             self._spread += (block[-3] - block[2] - 2 * self._spread) / 2 / min(self._calm_blocks, 8)
-            self._limit = max(self._beyond_noise(), min(self._blatant(), self._moderate(), self._back_to_start()))
+            self.limit = max(self._beyond_noise(), min(self._blatant(), self._moderate(), self._back_to_start()))
         self._block_is_calm = self.spike is None
 
     # Beyond the noise, a spike must matter. There are three ways in which it can.

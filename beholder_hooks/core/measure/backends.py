@@ -141,6 +141,10 @@ class Backend:
         """For unprepared arrays that never change, and that NumPy can read once a queue on the CPU has got to them."""
         return None
 
+    def viewer(self, arrays: Sequence[Any]) -> Callable[[Any], np.ndarray] | None:
+        """A quicker `prepare` for unprepared arrays like these, if NumPy can read them as they are."""
+        return None
+
     def shortcut(self, array: Any, signed: bool) -> Callable[[Any], float | Pending] | None:
         """A quicker `mean` or `gauge` for unprepared arrays like this one, if there is one."""
         return None
@@ -195,8 +199,11 @@ def norms_of(arrays: Sequence[Any], sampled: bool) -> tuple[list[float | Pending
 
 
 def poller_for(arrays: Sequence[Any]) -> Poller | None:
-    backend = _backend_of(type(arrays[0])) if len(set(map(type, arrays))) == 1 else None  # type: ignore[arg-type]
-    return None if backend is None else backend.poller(arrays)
+    return _common_backend(arrays).poller(arrays)
+
+
+def viewer_for(arrays: Sequence[Any]) -> Callable[[Any], np.ndarray] | None:
+    return _common_backend(arrays).viewer(arrays)
 
 
 def figure_of(array: Any, signed: bool) -> float | Pending:
@@ -239,6 +246,10 @@ def real(values: np.ndarray) -> np.ndarray:
     if kind == "b":
         return values.astype(np.uint8)
     return values.astype(np.float64 if size > 4 else np.float32, copy=False)
+
+
+def _common_backend(arrays: Sequence[Any]) -> Backend:
+    return (len(set(map(type, arrays))) == 1 and _backend_of(type(arrays[0]))) or NUMPY  # type: ignore[arg-type]
 
 
 def _run_stride(shape: Shape) -> int:

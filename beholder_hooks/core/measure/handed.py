@@ -100,12 +100,16 @@ class Handed:
             self._gradients = list(leaves), self._list_gradients(list(leaves.values()))
         return self._gradients[1] if leaves and self._gradients else {}
 
+    def gradient_paths(self) -> dict[str, Path]:
+        """By their full names, in the order of the layers."""
+        return {f"{GRADIENTS}/{tensor.name}": path for path, tensor in self.gradients().items()}
+
     def gradient_arrays(self) -> dict[str, Any]:
         """This step's by their full names, in the order of the layers."""
         tree = self.trees[GRADIENTS]
         flat = {} if trees.is_function(tree) else trees.flatten(tree, {})
         if self._shortcut is None or self._shortcut[0] != list(flat):
-            names = [(f"{GRADIENTS}/{tensor.name}", path) for path, tensor in self.gradients().items()]
+            names = list(self.gradient_paths().items())
             self._shortcut = (list(flat), names) if flat and all(path in flat for _, path in names) else None
             return {name: array for name, path in names if (array := self._array(GRADIENTS, path)) is not None}
         return {name: array for name, path in self._shortcut[1] if (array := flat[path]) is not None}

@@ -2,27 +2,33 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from math import isnan, prod, sqrt
+from math import inf, isnan, prod, sqrt
 from typing import Any
+
+import numpy as np
 
 from beholder_hooks.core.measure import backends, trees
 from beholder_hooks.core.measure.losses import is_done
 from beholder_hooks.core.measure.vitals import Figure
 
-_ALWAYS_READ = 1_000_000  # values of all the arrays; beyond that, large ones on a CPU are sampled
+ALWAYS_READ = 1_000_000  # values of all the arrays; beyond that, large ones on a CPU are sampled
 
 
 class ArrayNorms(backends.Deferred):
     """Implements `vitals.Norms`. A norm is NaN if a value is not finite, and infinite if it has only overflowed."""
 
-    def __init__(self, arrays: Mapping[str, Any]) -> None:
+    def __init__(self, arrays: Mapping[str, Any], values: int | None = None) -> None:
+        """`values` is how many they have, if that is known."""
+        self.estimated = False
+        self._norms = _of_small(arrays) if values is not None and values <= ALWAYS_READ else None
+        if self._norms is None:
+            self._measure(arrays, (sum(map(size_of, arrays.values())) if values is None else values) > ALWAYS_READ)
+
+    def _measure(self, arrays: Mapping[str, Any], sampled: bool) -> None:
         by_type: defaultdict[type, list[str]] = defaultdict(list)
         for name, array in arrays.items():
             by_type[type(array)].append(name)
-        sampled = not are_few(arrays)
-        self.estimated = False
         self._figures: dict[str, Figure] = dict.fromkeys(arrays, 0.0)
-        self._norms: Mapping[str, float] | None = None
         for names in by_type.values():
             figures, estimated = backends.norms_of([arrays[name] for name in names], sampled)
             self._figures.update(zip(names, figures, strict=True))
@@ -44,8 +50,17 @@ class ArrayNorms(backends.Deferred):
         return tuple(name for name, norm in self.by_tensor().items() if isnan(norm))
 
 
-def are_few(arrays: Mapping[str, Any]) -> bool:
-    return sum(map(size_of, arrays.values())) <= _ALWAYS_READ
+@np.errstate(all="ignore")
+def _of_small(arrays: Mapping[str, Any]) -> Mapping[str, float] | None:
+    """With few calls, since it may run at every step. None unless they are NumPy's float32, with sums that are safe."""
+    norms = {}
+    for name, array in arrays.items():
+        if type(array) is not np.ndarray or array.dtype != np.float32:
+            return None
+        if not (1e-24 < (total := float(np.vdot(array, array))) < inf or not array.any()):
+            return None
+        norms[name] = sqrt(total)
+    return norms
 
 
 def size_of(array: Any) -> int:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, repeat
 from typing import Any
 
 from beholder_hooks.core.data import layout
@@ -27,7 +27,7 @@ class Tensor:
 
 
 def holding(array: Any) -> Callable[[], Any]:
-    return lambda: array
+    return repeat(array).__next__  # it may run at every step, and costs less than a function of Python's
 
 
 def parts(output: Any, is_array: Callable[[Any], bool], suffix: str = "", depth: int = 2) -> Iterator[tuple[str, Any]]:

@@ -4,7 +4,9 @@ import dataclasses
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, ValuesView
+from functools import partial
 from numbers import Number
+from operator import getitem, itemgetter
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
@@ -22,6 +24,7 @@ class Branch(NamedTuple):
 
     children: Callable[[Any], Iterable[tuple[Any, Any]]]
     is_object: bool = False  # it holds settings and functions too, so only its arrays count
+    child: Callable[[Any, Any], Any] | None = None  # by its key, if that is quicker than going through them all
 
 
 class Leaf(NamedTuple):
@@ -89,6 +92,31 @@ def at(node: Any, path: Path) -> Any:
     return None if path or type(node) is tuple else node
 
 
+def finder(tree: Any, path: Path) -> Callable[[Any], Any]:
+    """A quick `at` for trees that are built like this one. It raises for others."""
+    moves: list[tuple[Callable[[Any, Any], Any], Any]] = []
+    while (branch := branch_of(tree)) is not None and (path or branch.is_object):
+        children = dict(branch.children(tree))
+        key, path = (WRAPPED, path) if WRAPPED in children else (path[0], path[1:])
+        if type(tree) in (dict, list, tuple):
+            moves.append((getitem, key))
+        elif not branch.child and isinstance(key, str) and getattr(tree, "__dict__", {}).get(key) is children[key]:
+            moves.append((getattr, key))
+        else:
+            moves.append((branch.child or partial(_child, branch), key))
+        tree = children[key]
+
+    if len(moves) == 1 and moves[0][0] is getitem:
+        return itemgetter(moves[0][1])
+
+    def find(node: Any) -> Any:
+        for move, key in moves:
+            node = move(node, key)
+        return node
+
+    return find
+
+
 def unboxed(node: Any) -> Any:
     """The array in a Flax variable, which NumPy would wait for. Anything else is returned as it is."""
     branch = branch_of(node)
@@ -105,6 +133,10 @@ def shape_of(array: Any) -> Shape | None:
         return tuple(array.shape)
     except (AttributeError, TypeError, ValueError):
         return None
+
+
+def _child(branch: Branch, node: Any, key: Any) -> Any:
+    return dict(branch.children(node))[key]
 
 
 def _shape(node: Any, stacks: bool) -> Shape | None:

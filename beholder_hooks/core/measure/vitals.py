@@ -1,6 +1,6 @@
 """What an adapter can tell of each step besides its tensors: the trace's figures, and signs for the rules."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -10,6 +10,11 @@ from beholder_hooks.core.measure.backends import Pending
 from beholder_hooks.core.measure.tensors import Tensor
 
 Figure = float | Pending
+UsualRate = Callable[[int], float | None]  # of a step. It raises `Unusual` if there is more to tell of that step.
+
+
+class Unusual(Exception):
+    pass
 
 
 class Norms(Protocol):
@@ -63,6 +68,16 @@ class Vitals:
     def end_step(self, step: int) -> tuple[Figure | None, Figure | None, Norms | None]:
         """The step's learning rate and loss scale, and its norms if they were measured."""
         return None, None, None
+
+    def usual_rate(self, measured: bool) -> UsualRate | None:
+        """What takes the place of `passed` and `end_step` until `end_routine`; None if nothing can.
+
+        If the gradients are `measured`, that happens at steps which get those calls.
+        """
+        return None
+
+    def end_routine(self) -> None:
+        """It may come in the middle of a step."""
 
     def inspect(self) -> None:
         """The coming step will have a census."""

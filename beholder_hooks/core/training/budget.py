@@ -8,7 +8,7 @@ LIVE_SHARE = 0.033  # on top of the unwatched costs, which stay under `overhead`
 HANDOVER_SECONDS = 4e-4  # of a frame, which no timer sees: the worker wakes, and training waits for the GIL
 # Shares of `overhead`. The rest is left for start-up, for the cheap canaries, for polling, and for the caches that
 # we disturb.
-KEYFRAME_SHARE, CENSUS_SHARE, CANARY_SHARE, NORM_SHARE = 0.06, 0.10, 0.08, 0.05
+KEYFRAME_SHARE, CENSUS_SHARE, CANARY_SHARE, NORM_SHARE = 0.04, 0.08, 0.08, 0.03
 WAIT_SHARE = 0.4  # on an accelerator alone, where most of the host's other costs are hidden behind the device's work
 WAIT_PATIENCE = 30.0
 

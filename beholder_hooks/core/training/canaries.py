@@ -35,7 +35,7 @@ _LOSS_WAIT = 1.0  # seconds: a framework's thread reports the loss, and it may n
 _LARGEST = sys.float_info.max
 
 
-class _Canary:
+class Canary:
     __slots__ = ("bound", "cheap", "gauge", "history", "pending", "read", "source", "step", "tensor", "type", "value")
 
     def __init__(self, source: str) -> None:
@@ -71,14 +71,18 @@ class Canaries:
         self.surged = False
         self.recovered: int | None = None  # see `Census.recovered`
         self.pending = False  # a device has yet to deliver a figure
+        self.were_late = False  # and it has, at some step
         self._guard = guard
         self._canaries = {
-            source: _Canary(source) for source in (WEIGHTS, GRADIENTS, SECOND_GRADIENT, ARRAYS, LOSS)
+            source: Canary(source) for source in (WEIGHTS, GRADIENTS, SECOND_GRADIENT, ARRAYS, LOSS)
         }  # as collected
 
+    def __getitem__(self, source: str) -> Canary:
+        return self._canaries[source]
+
     @property
-    def weights_are_cheap(self) -> bool:
-        return self._canaries[WEIGHTS].cheap
+    def are_finite(self) -> bool:
+        return all(isfinite(canary.value) for canary in self._canaries.values())
 
     @property
     def all_ranks_have_bad_weights(self) -> bool:
@@ -144,7 +148,7 @@ class Canaries:
             if tensor := catalog.tensors(source).get(in_source(source, measure.name)):
                 canary = self._canaries[key]
                 if canary.tensor is not None and canary.tensor.name != tensor.name:
-                    canary = self._canaries[key] = _Canary(key)
+                    canary = self._canaries[key] = Canary(key)
                 canary.tensor, canary.read, canary.type = (
                     tensor,
                     tensor.pin(tensor) if tensor.pin else tensor.read,
@@ -155,38 +159,25 @@ class Canaries:
                     self.check(source, census.step)
 
     def check(self, source: str, step: int, given: Any = None) -> float | Pending | None:
-        """Never waits for a device: a figure that is not ready is read at a later step.
-
-        After a training step the caches are cold and each call costs two microseconds, so a quiet check makes few.
-        """
+        """Never waits for a device: a figure that is not ready is read at a later step."""
         canary = self._canaries[source]
         try:
             figure = canary.figure(given)
         except Exception as error:
             self._guard.fail("show" if source == ARRAYS else "check the", source, error)
             return None
-        if type(figure) is not float:
-            if figure is not None:
-                canary.pending.append((step, figure))  # type: ignore[arg-type]
-                self.pending = True
-        elif canary.pending:  # it must not overtake those
-            canary.pending.append((step, Sum([figure])))
-            self.pending = True
-        elif -canary.bound <= figure <= canary.bound and -inf < canary.value < inf:
-            canary.step, canary.value = step, figure
-            canary.history.append(figure)
-        else:
-            self._note(canary, step, figure)
+        self.note(source, step, figure)
         return figure
 
-    def note_norm(self, step: int, norm: ArrayNorms | float) -> None:
+    def note(self, source: str, step: int, figure: float | Pending | None) -> None:
         """Gradients that are handed to update() have their global norm as their canary."""
-        canary = self._canaries[GRADIENTS]
-        if isinstance(norm, float) and not canary.pending:
-            self._note(canary, step, norm)
-        else:
-            canary.pending.append((step, Sum([norm]) if isinstance(norm, float) else norm))
+        canary = self._canaries[source]
+        if isinstance(figure, float) and not canary.pending:
+            self._note(canary, step, figure)
+        elif figure is not None:  # it must not overtake those that are pending
+            canary.pending.append((step, Sum([figure]) if isinstance(figure, float) else figure))
             self.pending = True
+            self.were_late |= not (isinstance(figure, float) or figure.done())
 
     def correct(self, forecast: int, step: int) -> None:
         """The gradients were checked while the step ran, before its number was known."""
@@ -231,14 +222,14 @@ class Canaries:
             canary.value / 4 <= norm <= canary.value * 4 or not isfinite(canary.value + norm)
         )
 
-    def _last_clean(self, canary: _Canary) -> int | None:
+    def _last_clean(self, canary: Canary) -> int | None:
         """A finite loss or gradient vouches for the step before. Only the weights can vouch for the optimizer."""
         weights, gradients = self._canaries[WEIGHTS].step, self._canaries[GRADIENTS].step
         if canary.source != LOSS or canary.step is None or weights is None:
             return canary.step
         return min(canary.step, weights if gradients is None else max(weights, min(gradients, canary.step) - 1))
 
-    def _note(self, canary: _Canary, step: int, value: float, norms: ArrayNorms | None = None) -> None:
+    def _note(self, canary: Canary, step: int, value: float, norms: ArrayNorms | None = None) -> None:
         if not -inf < value < inf:
             if isfinite(canary.value) and len(self.trips) < _MOST_TRIPS:
                 source = GRADIENTS if canary.source == SECOND_GRADIENT else canary.source

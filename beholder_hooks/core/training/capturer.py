@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from math import inf
 from typing import Any
 
 from beholder_hooks.core.data.finding import NON_FINITE, Finding
@@ -36,12 +35,10 @@ class Capturer:
         self.current: Capture | None = None  # of the step that is under way
         self._catalog, self._schedule, self._backward = catalog, schedule, backward
         self._options, self._now, self._guard = options, now, guard
-        self._began_at = inf
 
-    def before(self, take: TakeState, step: int) -> None:
-        """Opens a capture if something that needs the step itself will be due by its end."""
-        now = self._now()
-        ends_at, self._began_at = 2 * now - min(self._began_at, now), now  # if it takes as long as the last one did
+    def before(self, take: TakeState, step: int, seconds: float) -> None:
+        """Opens a capture if something that needs the step itself will be due by its end, after about `seconds`."""
+        ends_at = self._now() + seconds
         frames = not self._schedule.demand.sources.isdisjoint(self._catalog.adapter.in_step_sources)
         if self.current is None and self._schedule.is_due(ends_at, take.updates, step, take.last_step, frames):
             with self._guard("capture a step"):
@@ -77,7 +74,7 @@ class Capturer:
             if self.current is None and not any(map(plan.wants, SOURCES)):
                 return []
             capture = self._follow(take, plan, step)
-            is_behind = take.canaries.pending or take.examiner.tracer.is_waiting
+            is_behind = take.canaries.pending or take.examiner.tracer.waiting
             if plan.census and is_behind:  # a census waits for the device anyway
                 capture.stopwatch.wait(take.examiner.catch_up)
                 self._follow(take, self._decide(take, Moment.AFTER, step, self._now()), step)

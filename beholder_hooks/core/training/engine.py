@@ -14,39 +14,39 @@ from typing import Any
 from beholder_hooks.core.data.finding import NON_FINITE, Finding
 from beholder_hooks.core.data.options import Options
 from beholder_hooks.core.data.problem import Problem
-from beholder_hooks.core.data.sources import ARRAYS, GRADIENTS, WEIGHTS
+from beholder_hooks.core.data.sources import GRADIENTS
 from beholder_hooks.core.files.folder import STORE, Folder
 from beholder_hooks.core.measure.adapters import ModelAdapter
-from beholder_hooks.core.measure.backends import Pending
 from beholder_hooks.core.measure.handed import NO_TREES, Trees
 from beholder_hooks.core.measure.tensors import Tensor
 from beholder_hooks.core.training import clock as clocks
 from beholder_hooks.core.training import ranks
 from beholder_hooks.core.training.backward import BackwardPasses
-from beholder_hooks.core.training.budget import Purpose
-from beholder_hooks.core.training.canaries import SECOND_GRADIENT
 from beholder_hooks.core.training.capture import Capture, Snapshot
 from beholder_hooks.core.training.capturer import Capturer
 from beholder_hooks.core.training.catalog import NOTHING, Catalog, Given
-from beholder_hooks.core.training.device_wait import DeviceWait
+from beholder_hooks.core.training.checks import Checks
 from beholder_hooks.core.training.figures import StepFigures
 from beholder_hooks.core.training.guard import Guard, log
 from beholder_hooks.core.training.messages import Close, Done, Reply
 from beholder_hooks.core.training.rank_reporter import RankReporter
-from beholder_hooks.core.training.schedule import UNRATIONED_UPDATES, Schedule
+from beholder_hooks.core.training.schedule import Schedule
 from beholder_hooks.core.training.sink import Sink
 from beholder_hooks.core.training.steps import Steps
+from beholder_hooks.core.training.stretch import Setting, Stretch
+from beholder_hooks.core.training.stretches import bounds_of, open_stretch
 from beholder_hooks.core.training.take_state import TakeState
 from beholder_hooks.core.training.worker_link import WorkerLink
 
 # Keeping all that a replay can use is affordable for this many updates, and then for steps of 50 ms at 2% overhead.
 _THOROUGH_UPDATES, _THOROUGH_SECONDS = 1024, 0.001
+_TRIES = 4  # where steps keep taking the long way, a stretch is tried only at every so many
 _engines: "weakref.WeakSet[Engine]" = weakref.WeakSet()
 
 
 def _disown_engines() -> None:
     for engine in _engines:
-        engine.closed = True
+        engine.closed, engine.stretch = True, None
         engine._unhook()
 
 
@@ -70,26 +70,28 @@ class Engine:
         self.guard = Guard(options.strict)
         self._options, self._store, self._given_rank = options, logdir / STORE, rank
         self._clock = clock or clocks.DEFAULT
-        self._now, self._checks = self._clock.now, options.health != "off"
+        self._now, self._has_health = self._clock.now, options.health != "off"
         self._catalog = Catalog(adapter, options, self.guard)
         self._schedule = Schedule(options, logdir.intervals)
         self._steps = Steps(self.guard)
         self._sink: Sink = WorkerLink(logdir, options, self._clock)
         self._take = TakeState(0, self._schedule, self._catalog, options, self._clock, self.guard)
+        self._checks = Checks(self._schedule, self._now, self.guard, lambda: self._take)
+        self.stretch: Stretch | None = None  # while there is one, it takes the steps, and `begin()` has nothing to do
+        self._long_ways = 0  # steps in a row that were in none
+        self._seconds = 0.0  # of the latest of those
         self._rank = ranks.Rank()
         self._skips = False  # the entry point has left out the latest step
-        self._in_lockstep = False  # the other ranks must stop at the very step at which this one does
         autograd = adapter.autograd
         self._backward = (
             BackwardPasses(adapter, autograd, self.guard, self._on_canary, self._on_gradients) if autograd else None
         )
         self._capturer = Capturer(self._catalog, self._schedule, self._backward, options, self._now, self.guard)
-        self._investigator = adapter.investigator if self._checks else None
-        self._device_wait = DeviceWait(self._schedule.accounts[Purpose.WAIT], self._now, self._marker)
+        self._investigator = adapter.investigator if self._has_health else None
         self._stepped_at, self._long_step = self._now(), _THOROUGH_SECONDS / options.overhead
         if self._investigator:
             with self.guard("keep the inputs"):
-                self._investigator.start(self._device_wait.model_called)
+                self._investigator.start(self._checks.device_wait.model_called)
         self._handed = self._catalog.handed
         self._figures = StepFigures(self._catalog, options, self._now, self.guard, self._is_stored)
         with self.guard("follow the optimizer"):
@@ -103,34 +105,36 @@ class Engine:
 
     def begin(self, step: int | None = None) -> Capture | None:
         """Opens the coming step's capture, if anything of it must be taken while the step runs."""
-        if not self.closed:
-            self._capturer.before(self._take, self._steps.next if step is None else step + self._steps.offset)
+        if not self.closed and not self.stretch:
+            step = self._steps.next if step is None else step + self._steps.offset
+            self._capturer.before(self._take, step, self._seconds)
         return self._capturer.current
 
     def may_skip(self) -> bool:
         """For an entry point to which even learning the step costs much: whether it may leave the coming one out."""
+        self._end_stretch()
         if self._take.updates and not self.closed:
             self._answer(self._sink.exchange(self._take.number, self._steps.last))
         now, schedule = self._now(), self._schedule
         busy = self._capturer.current is not None or now >= schedule.due_at or schedule.histogram_every
         if self._skips:  # the step before was left out, and its time is not the coming one's
             self._stepped_at = now
-        self._skips = not busy and not self._affords_canary(now)
+        self._skips = not busy and not self._checks.ration.affords(now)
         return self._skips
 
     def pay_for_canary(self, seconds: float) -> None:
-        if self._take.updates >= UNRATIONED_UPDATES:
-            self._schedule.accounts[Purpose.CANARY].spend(self._now(), min(seconds, 0.001))  # more is a stall
+        self._checks.ration.pay(seconds)
 
     def gradients_ready(
         self, step: int, belongs: Callable[[Tensor], bool] = bool, note: str = "", extra_seconds: float = 0
     ) -> None:
         """The gradients, or those for which `belongs` holds, are complete and not yet clipped."""
-        if self.closed:
+        if self.closed or (self.stretch and belongs is bool and not note and self.stretch.gradients()):
             return
+        self._end_stretch()
         step, canaries = step + self._steps.offset, self._take.canaries
         if (canary := canaries.tensor(GRADIENTS)) and not self._take.scaled and belongs(canary):
-            self._check_gradients(step)
+            self._checks.before_optimizer(self._take, step, self._investigator is not None)
         if (meter := self._figures.meter) and meter.wants(step, canaries.gradient_size(step)) and not note:
             meter.measure()
         if self._capturer.current is not None or canaries.trips:
@@ -139,6 +143,7 @@ class Engine:
     def note_loss(self, step: int, loss: Any) -> None:
         """Of each batch of an accumulation but the last. The step's loss is the mean of them all."""
         if not self.closed:
+            self._end_stretch()
             self._figures.note_loss(self._take, step + self._steps.offset, loss)
 
     def step(
@@ -150,40 +155,12 @@ class Engine:
         stride: int = 1,
         trees: Trees = NO_TREES,
     ) -> None:
-        """One training step is done. With nothing due, this checks the canaries, reads a clock and returns.
+        """One training step is done.
 
         A framework that runs several optimizer steps in one call says how many in `stride`.
         """
-        take, steps = self._take, self._steps
-        if self.closed or (not take.on_host and self.adapter.is_capturing()):
-            return
-        forecast, step = steps.next, steps.advance(step)
-        if take.last_step is None or step < take.last_step:
-            take = self._open_take(step)
-        elif step != forecast and self._backward:
-            take.canaries.correct(forecast, step)
-        self._catalog.given, self._handed.trees, take.stride, now = given, trees, stride, self._now()
-        seconds, self._stepped_at = now - self._stepped_at, now
-        try:
-            if replies := self._sink.exchange(take.number, step):
-                self._answer(replies)
-            duration = seconds / stride if take.updates and not self._skips else None
-            loss = self._figures.trace(take, step, loss, rate, duration)
-            unusual = self._checks and self._check(step, given[1], loss)
-            if unusual or self._capturer.current or self._schedule.is_due(now, take.updates, step, take.last_step):
-                with self.guard("capture a step"):
-                    self._announce(self._capturer.after(take, step, loss))
-                    self._schedule.request(census=take.examiner.wants_another_look())
-        finally:
-            take.updates, take.last_step = take.updates + 1, step
-            if trees:
-                self._handed.forget()
-            if self._investigator:
-                self._investigator.forget(seconds > self._long_step or take.updates < _THOROUGH_UPDATES)
-                if not take.on_host:
-                    self._device_wait.step_ended()
-        if self.guard.errors is not take.notes.errors:
-            take.send_notes()
+        if not (self.stretch and self.stretch.step(step, given, loss, rate, stride, trees)):
+            self._go_the_long_way(step, given, loss, rate, stride, trees)
 
     def close(self) -> None:
         if self.closed:
@@ -191,6 +168,7 @@ class Engine:
         self.closed, take = True, self._take
         try:
             with self.guard("capture a step"):
+                self._end_stretch()
                 self._unhook()
                 if take.last_step is not None and not self._rank.number:
                     self._announce(self._capturer.at_close(take, take.last_step))
@@ -208,6 +186,74 @@ class Engine:
         if self._investigator:
             self._investigator.stop()
         self._figures.stop()
+
+    def _go_the_long_way(self, step: Any, given: Given, loss: Any, rate: Any, stride: int, trees: Trees) -> None:
+        self._end_stretch()
+        take, steps = self._take, self._steps
+        if self.closed or (not take.on_host and self.adapter.is_capturing()):
+            return
+        forecast, step = steps.next, steps.advance(step)
+        if take.last_step is None or step < take.last_step:
+            take = self._open_take(step)
+        elif step != forecast and self._backward:
+            take.canaries.correct(forecast, step)
+        self._catalog.given, self._handed.trees, take.stride, now = given, trees, stride, self._now()
+        seconds, self._stepped_at = now - self._stepped_at, now
+        self._seconds = seconds if take.updates else 0.0
+        try:
+            if replies := self._sink.exchange(take.number, step):
+                self._answer(replies)
+            duration = seconds / stride if take.updates and not self._skips else None
+            whole = self._figures.trace(take, step, loss, rate, duration)
+            unusual = self._has_health and self._check(step, given[1], whole)
+            if unusual or self._capturer.current or self._schedule.is_due(now, take.updates, step, take.last_step):
+                with self.guard("capture a step"):
+                    self._announce(self._capturer.after(take, step, whole))
+                    self._schedule.request(census=take.examiner.wants_another_look())
+        finally:
+            take.updates, take.last_step = take.updates + 1, step
+            if trees:
+                self._handed.forget()
+            is_thorough = seconds > self._long_step or take.updates < _THOROUGH_UPDATES
+            if self._investigator:
+                self._investigator.forget(is_thorough)
+                if not take.on_host:
+                    self._checks.device_wait.step_ended()
+        if self.guard.errors is not take.notes.errors:
+            take.send_notes()
+        self._long_ways += 1
+        if seconds < 2 * self._long_step and (self._long_ways <= _TRIES or not self._long_ways % _TRIES):
+            with self.guard("trace the", "step"):
+                self._open_stretch(loss, is_thorough)
+
+    def _check(self, step: int, arrays: Any, loss: Any) -> bool:
+        if self._backward:
+            has_seen, self._backward.saw_canary = self._backward.saw_canary, False
+        else:
+            has_seen = GRADIENTS in self.adapter.in_step_sources
+        return self._checks.at_end(self._take, step, arrays, loss, needs_gradients=not has_seen)
+
+    def _open_stretch(self, loss: Any, is_thorough: bool) -> None:
+        if (channel := self._sink.channel) is None or self._checks.in_lockstep:
+            return
+        parts = self._take, self._steps, self._catalog, self._figures, self._checks.ration
+        setting = Setting(*parts, channel, self.guard, self._now, self._end_stretch)
+        forget = partial(self._investigator.forget, is_thorough) if self._investigator else None
+        if bounds := bounds_of(setting, self._schedule, self._stepped_at, self._seconds):
+            self.stretch = open_stretch(setting, bounds, loss, forget)
+        if self.stretch and self._backward:
+            self._backward.shortcut = self.stretch.gradients
+
+    def _end_stretch(self) -> None:
+        stretch, self.stretch = self.stretch, None
+        if stretch is None:
+            return
+        with self.guard("trace the", "step"):
+            if stretch.stepped_at > self._stepped_at:
+                self._stepped_at, self._long_ways = stretch.stepped_at, 0
+            if self._backward:
+                self._backward.saw_canary, self._backward.shortcut = stretch.is_past_backward, None
+            stretch.end()
 
     # Takes, and the sink's answers
 
@@ -231,7 +277,8 @@ class Engine:
             self._rank = ranks.find()
         if self._given_rank:
             self._rank = replace(self._rank, number=self._given_rank, alone=False)
-        self._in_lockstep = not self._rank.alone and self._options.on_finding == "stop"
+        if not self._rank.alone and self._options.on_finding == "stop":
+            self._checks.keep_in_lockstep()
         if self._rank.number:
             self._sink = RankReporter(self._store, self._rank)
             self._schedule.serve_alarms_only()
@@ -260,48 +307,7 @@ class Engine:
         due = self._schedule.due(self._stepped_at, self._take.updates, step, self._take.last_step)
         return due.early or due.milestone or due.census or due.keyframe
 
-    # Canaries
-
-    def _check(self, step: int, arrays: Any, loss: Any) -> bool:
-        """Returns whether they call for a census."""
-        take, adapter, backward = self._take, self.adapter, self._backward
-        canaries = take.canaries
-        try:
-            if backward and backward.saw_canary:
-                backward.saw_canary = False
-            elif (backward or GRADIENTS not in adapter.in_step_sources) and not take.scaled:
-                canaries.check(GRADIENTS, step)
-            if canaries.weights_are_cheap or loss is None or canaries.trips:
-                canaries.check(WEIGHTS, step)
-            elif self._affords_canary(now := self._now()):
-                canaries.check(WEIGHTS, step)
-                self.pay_for_canary(self._now() - now)
-            if arrays is not None:
-                canaries.check(ARRAYS, step, arrays)
-            if canaries.pending:
-                canaries.collect(wait=self._in_lockstep)
-            if self._in_lockstep and canaries.all_ranks_have_bad_weights:
-                take.should_stop = True
-        except Exception as error:
-            self.guard.fail("check the", "step", error)
-        return canaries.surged or take.examiner.tracer.news or bool(canaries.trips and take.examiner.alarm)
-
-    def _affords_canary(self, now: float) -> bool:
-        unrationed = self._take.updates < UNRATIONED_UPDATES or self._in_lockstep
-        return unrationed or now >= self._schedule.accounts[Purpose.CANARY].solvent_at
-
-    def _check_gradients(self, step: int) -> None:
-        """Before the optimizer applies them."""
-        canaries = self._take.canaries
-        canaries.check(GRADIENTS, step)
-        if self._investigator:
-            canaries.check(SECOND_GRADIENT, step)
-            if canaries.pending:
-                with self.guard("check the", GRADIENTS):
-                    self._device_wait.if_affordable(partial(canaries.collect, wait=True))
-
-    def _marker(self) -> Pending | None:
-        return self._take.canaries.marker()
+    # In a backward pass
 
     def _on_gradients(self, snapshots: Mapping[str, Snapshot]) -> None:
         """At the end of a backward pass that a capture has read."""
@@ -309,12 +315,17 @@ class Engine:
 
     def _on_canary(self) -> None:
         """In a backward pass that has reached the gradient canary."""
+        if self.stretch and self.stretch.gradients():
+            return
+        self._end_stretch()
         canaries, backward, step = self._take.canaries, self._backward, self._steps.next
-        if backward and not self._take.scaled:
+        assert backward is not None
+        backward.saw_canary = True
+        if not self._take.scaled:
             trips = len(canaries.trips)
-            self._check_gradients(step)
+            self._checks.before_optimizer(self._take, step, self._investigator is not None)
             if len(canaries.trips) > trips and self._take.examiner.alarm:
                 backward.stop()  # later passes would only spread it
                 backward.at_end_of_pass(partial(self._capturer.during, self._take, step))
-        if backward and (meter := self._figures.meter) and meter.wants(step, canaries.gradient_size(step)):
+        if (meter := self._figures.meter) and meter.wants(step, canaries.gradient_size(step)):
             backward.when_complete(meter.measure)

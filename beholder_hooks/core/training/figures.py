@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from beholder_hooks.core.data.options import Options
-from beholder_hooks.core.data.sources import GRADIENTS, LOSS
+from beholder_hooks.core.data.sources import GRADIENTS, LOSS, WEIGHTS
 from beholder_hooks.core.measure import losses
 from beholder_hooks.core.measure.trees import is_function
 from beholder_hooks.core.measure.vitals import Figure, Norms
@@ -13,6 +13,9 @@ from beholder_hooks.core.training.guard import Guard
 from beholder_hooks.core.training.handed_meter import HandedMeter
 from beholder_hooks.core.training.norm_meter import NormMeter
 from beholder_hooks.core.training.take_state import TakeState
+
+# The step, its seconds, its loss, rate and weight canary, its gradients, and now and then their leaves at the time.
+QueuedStep = tuple[int, float, Figure | None, Figure | None, Figure | None, Any, Any]
 
 
 class StepFigures:
@@ -26,19 +29,19 @@ class StepFigures:
     ) -> None:
         """`is_stored` tells whether a step is about to be."""
         self._guard, self._checks, self._is_stored = guard, options.health != "off", is_stored
-        self._vitals, self._handed = catalog.adapter.vitals, catalog.handed
-        self.meter = NormMeter(self._vitals, options.overhead, now, guard) if self._vitals and self._checks else None
-        self._handed_meter = HandedMeter(catalog, options.overhead, now, guard) if self._checks else None
+        self.vitals, self._handed = catalog.adapter.vitals, catalog.handed
+        self.meter = NormMeter(self.vitals, options.overhead, now, guard) if self.vitals and self._checks else None
+        self.handed_meter = HandedMeter(catalog, options.overhead, now, guard) if self._checks else None
         self._losses: list[Figure] = []  # of the step's earlier batches
         self._loss_type: type = float  # one that is known to be no mapping; asking that takes microseconds
 
     def start(self) -> None:
-        if self._vitals:
-            self._vitals.start(self._checks)
+        if self.vitals:
+            self.vitals.start(self._checks)
 
     def stop(self) -> None:
         """From now on only the loss and a given rate are read."""
-        vitals, self._vitals, self.meter, self._handed_meter = self._vitals, None, None, None
+        vitals, self.vitals, self.meter, self.handed_meter = self.vitals, None, None, None
         if vitals:
             vitals.stop()
 
@@ -56,11 +59,12 @@ class StepFigures:
             if self._losses:
                 batches, self._losses = [*self._losses, *([] if figure is None else [figure])], []
                 figure = losses.summed(batches, len(batches))
-            if self._vitals:
-                rate, scale, norms = self._vitals.end_step(step)
+            if self.vitals:
+                rate, scale, norms = self.vitals.end_step(step)
             estimate: Norms | float | None = self.meter.end_step(norms, seconds) if self.meter else None
-            if GRADIENTS in self._handed.trees and self._handed_meter and not (norms or estimate):
-                estimate = self._handed_meter.trace(step, seconds, take.canaries, self._is_stored)
+            if GRADIENTS in self._handed.trees and self.handed_meter and not (norms or estimate):
+                estimate = self.handed_meter.trace(step, seconds, self._is_stored)
+                take.canaries.note(GRADIENTS, step, estimate)
             rate, examiner = rate if given_rate is None else self._read_rate(given_rate), take.examiner
             examiner.tracer.add(step, figure, rate, norms or estimate, scale, seconds, parts)
             if examiner.tracer.began is not None:
@@ -68,6 +72,29 @@ class StepFigures:
         except Exception as error:
             self._guard.fail("trace the", "step", error)
         return loss
+
+    def trace_late(self, take: TakeState, queued: QueuedStep) -> None:
+        """With its canaries, whose figures were asked for at the time."""
+        (step, seconds, loss, rate, weight, tree, witness), canaries = queued, take.canaries
+        try:
+            canaries.note(LOSS, step, loss)
+            handed = None if tree is None else self.handed_meter
+            norm = handed.trace_late(step, seconds, tree, witness) if handed else None
+            canaries.note(GRADIENTS, step, norm)
+            canaries.note(WEIGHTS, step, weight)
+            take.examiner.tracer.add(step, loss, rate, norm, None, seconds, None)
+        except Exception as error:
+            self._guard.fail("trace the", "step", error)
+
+    def collect(self, take: TakeState) -> None:
+        """The figures that have arrived."""
+        try:
+            if take.canaries.pending:
+                take.canaries.collect()
+            take.examiner.tracer.collect()
+            take.examiner.note_spike()
+        except Exception as error:
+            self._guard.fail("trace the", "step", error)
 
     def _split(self, loss: Any) -> tuple[Any, Mapping[str, Figure] | None]:
         if not isinstance(loss, Mapping):

@@ -5,56 +5,92 @@ It may arrive several steps late, when those gradients are gone. It then still t
 
 from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from beholder_hooks.core.data.sources import GRADIENTS
-from beholder_hooks.core.measure import backends
-from beholder_hooks.core.measure.norms import ArrayNorms, are_few, size_of
+from beholder_hooks.core.measure import backends, trees
+from beholder_hooks.core.measure.norms import ALWAYS_READ, ArrayNorms, size_of
+from beholder_hooks.core.measure.trees import Path
 from beholder_hooks.core.measure.vitals import Vitals
-from beholder_hooks.core.training.canaries import Canaries
 from beholder_hooks.core.training.catalog import Catalog
 from beholder_hooks.core.training.guard import Guard
 from beholder_hooks.core.training.norm_meter import NormMeter
 
 _TRIAL_STEPS = 3  # a take's first updates have a census, and so wait anyway
-# After a step the caches are cold, so held steps are read several at a time: up to so many, or so many seconds' worth.
-_BATCH_STEPS, _BATCH_SECONDS = 8, 0.15
 
 
 class HandedMeter(Vitals):
     def __init__(self, catalog: Catalog, overhead: float, now: Callable[[], float], guard: Guard) -> None:
-        self._catalog, self._now, self._guard = catalog, now, guard
-        self._meter = NormMeter(self, overhead, now, guard)
+        self.meter = NormMeter(self, overhead, now, guard)
+        self.latest: Mapping[str, float] = {}  # the norms that were last measured for a held step
+        self._handed, self._now, self._guard = catalog.handed, now, guard
         self._arrays: Mapping[str, Any] = {}  # while they are measured
         self._norms: ArrayNorms | None = None
-        self._names: list[str] = []  # of the tree for which the next two were worked out
-        self._sentinels: list[tuple[str, Callable[[Any], Any]]] = []  # a small gradient near each end, and its gauge
-        self._is_computed: backends.Poller | None = None  # if such arrays may be held
         self._trials, self._on_trial = _TRIAL_STEPS, dict[str, Any]()
-        self._batch: list[_Held] = []
-        self._batch_ends, self._values = 0.0, 0
-        self.latest: Mapping[str, float] = {}  # the norms that were last measured for a held step
+        self._paths: dict[str, Path] = {}  # by name, in the tree for which the rest was worked out
+        self._values = 0
+        self._ends: list[str] = []  # a small gradient near each end
+        self.sentinels: list[tuple[Callable[[Any], Any], Callable[[Any], Any]]] = []  # finds each of those; gauges it
+        self.is_computed: backends.Poller | None = None  # if such arrays may be held
+        self._view: Callable[[Any], np.ndarray] | None = None
+        self._trees_last = True  # the loop leaves a tree as it was when it handed it over
 
-    def trace(
-        self, step: int, seconds: float | None, canaries: Canaries, is_stored: Callable[[int], bool]
-    ) -> ArrayNorms | float | None:
+    @property
+    def holds(self) -> bool:
+        """Whether a whole tree may be held until it has been computed."""
+        return self.is_computed is not None and not self._trials and self._trees_last
+
+    def trace(self, step: int, seconds: float | None, is_stored: Callable[[int], bool]) -> ArrayNorms | float | None:
         """A float is an estimate. A function is called only for a step that `is_stored`."""
-        is_function, figure = self._catalog.handed.is_function(GRADIENTS), None
+        is_function = self._handed.is_function(GRADIENTS)
         if is_function and not is_stored(step):
             return None
         try:
-            if arrays := self._catalog.handed.gradient_arrays():
-                figure = ArrayNorms(arrays) if is_function else self._figure(arrays, step, seconds)
+            if not (arrays := self._handed.gradient_arrays()):
+                return None
+            if is_function:
+                return ArrayNorms(arrays)
+            if list(arrays) != list(self._paths):
+                self._size_up(arrays)
+            return self._figure(arrays, step, seconds)
         except Exception as error:
             self._guard.fail("measure the", "gradient norm", error)
-        if figure is not None:
-            canaries.note_norm(step, figure)
-        return figure
+        return None
+
+    def trace_late(
+        self, step: int, seconds: float, tree: Any, witness: Mapping[Path, Any] | None
+    ) -> ArrayNorms | float | None:
+        """Of a tree that was held. `witness` has its leaves as they were at the time, if those were kept."""
+        if witness is not None and list(map(id, witness.values())) != list(map(id, trees.flatten(tree, {}).values())):
+            self._trees_last = False
+        if self.is_computed is None or not self._trees_last:
+            return None
+        (find_one, gauge_one), (find_other, gauge_other) = self.sentinels[0], self.sentinels[-1]
+        try:
+            one, other = find_one(tree), find_other(tree)
+            if self._now() < self.meter.due_at and self.is_computed((one, other)):
+                size = (gauge_one(one) * gauge_other(other)) ** 0.5
+                if 0 < size < self.meter.jump:
+                    self.meter.note(size)
+                    return self.meter.end_step(None, seconds)
+        except CancelledError:
+            self.stop_holding()
+            return None
+        except (LookupError, AttributeError, TypeError):  # this tree is of another build
+            return None
+        leaves = trees.flatten(tree, {})
+        arrays = {name: array for name, path in self._paths.items() if (array := leaves.get(path)) is not None}
+        return _Held(self, self.is_computed, arrays, step, seconds)
 
     def measure(self, seconds: float) -> None:
-        self._norms = ArrayNorms(self._arrays)
+        view, arrays = self._view, self._arrays
+        if view is not None:
+            with suppress(AttributeError):  # one is of another kind now
+                arrays = {name: view(each) for name, each in arrays.items()}
+        self._norms = ArrayNorms(arrays, self._values)
 
     def size(self) -> int:
         return self._values
@@ -63,29 +99,32 @@ class HandedMeter(Vitals):
         """Measures them all if the budget allows, or if the sentinels have jumped."""
         self._arrays = arrays
         try:
-            sizes: list[Any] = [gauge(arrays[name]) if name in arrays else None for name, gauge in self._sentinels]
+            ends = zip(self._ends, self.sentinels, strict=True)
+            sizes: list[Any] = [gauge(arrays[name]) if name in arrays else None for name, (_, gauge) in ends]
             is_known = sizes and type(sizes[0]) is float and type(sizes[-1]) is float
-            if self._meter.wants(step, (sizes[0] * sizes[-1]) ** 0.5 if is_known else None):
-                self._meter.measure()
+            if self.meter.wants(step, (sizes[0] * sizes[-1]) ** 0.5 if is_known else None):
+                self.meter.measure()
         finally:
             norms, self._norms, self._arrays = self._norms, None, {}
-        estimate = self._meter.end_step(norms, seconds)
+        estimate = self.meter.end_step(norms, seconds)
         return norms or estimate
 
     def stop_holding(self) -> None:
-        self._names, self._is_computed, self._trials, self._on_trial = [], None, -1, {}
+        self._paths, self.is_computed, self._trials, self._on_trial = {}, None, -1, {}
+
+    def _size_up(self, arrays: Mapping[str, Any]) -> None:
+        sizes, paths = {name: size_of(array) for name, array in arrays.items()}, self._handed.gradient_paths()
+        small = [name for name, size in sizes.items() if 0 < size <= backends.GAUGE_VALUES]
+        self._ends = [min(end, key=sizes.__getitem__) for end in (small[:2], small[-2:]) if end]
+        self._paths, self._values = {name: paths[name] for name in arrays}, sum(sizes.values())
+        may_hold = self._trials >= 0 and self._values <= ALWAYS_READ
+        self.is_computed = backends.poller_for(list(arrays.values())) if may_hold else None
+        self._view = backends.viewer_for(list(arrays.values()))
+        tree, is_held = self._handed.trees[GRADIENTS], self.is_computed is not None
+        self.sentinels = [(trees.finder(tree, paths[name]), _gauge_for(arrays[name], is_held)) for name in self._ends]
 
     def _figure(self, arrays: dict[str, Any], step: int, seconds: float | None) -> ArrayNorms | float | None:
-        if list(arrays) != self._names:
-            sizes = {name: size_of(array) for name, array in arrays.items()}
-            small = [name for name, size in sizes.items() if 0 < size <= backends.GAUGE_VALUES]
-            ends = [min(end, key=sizes.__getitem__) for end in (small[:2], small[-2:]) if end]
-            self._names, self._values = list(arrays), sum(sizes.values())
-            self._is_computed = (
-                backends.poller_for(list(arrays.values())) if self._trials >= 0 and are_few(arrays) else None
-            )
-            self._sentinels = [(name, _gauge_for(arrays[name], self._is_computed is not None)) for name in ends]
-        if (is_computed := self._is_computed) is None:
+        if (is_computed := self.is_computed) is None:
             return self.read(arrays, step, seconds)
         held = _Held(self, is_computed, arrays, step, seconds)
         if self._trials > 0:  # to see whether the loop donates them
@@ -95,15 +134,6 @@ class HandedMeter(Vitals):
             except CancelledError:
                 self.stop_holding()
             held.result()
-        now, batch = self._now(), self._batch
-        self._batch_ends = self._batch_ends if batch else now + _BATCH_SECONDS
-        batch.append(held)
-        # A loop that has waited for its step hears of a NaN at once.
-        if len(batch) >= _BATCH_STEPS or now >= self._batch_ends or held.is_computed():
-            held.is_due = True
-            for earlier in batch[:-1]:
-                earlier.last = held
-            batch.clear()
         return held
 
 
@@ -120,14 +150,9 @@ class _Held(ArrayNorms):
     ) -> None:
         self._meter, self._is_computed, self._arrays, self._when = meter, is_computed, arrays, (step, seconds)
         self._norm: float | None = None
-        self.last: _Held | None = None  # of its batch, once that is full
-        self.estimated, self.is_due, self._norms = False, False, {}
+        self.estimated, self._norms = False, {}
 
     def done(self) -> bool:
-        is_due = self.is_due = self.is_due or (self.last is not None and self.last.is_computed())
-        return not self._arrays or (is_due and self.is_computed())
-
-    def is_computed(self) -> bool:
         try:
             return not self._arrays or self._is_computed(self._arrays.values())
         except CancelledError:
@@ -136,11 +161,10 @@ class _Held(ArrayNorms):
             return True
 
     def result(self, timeout: float | None = None) -> float:
-        if not self.is_computed():
-            self._arrays = {name: np.asarray(each) for name, each in self._arrays.items()}  # this waits
-        if arrays := self._arrays:
-            self._arrays, self.last = {}, None
-            figure = self._meter.read(arrays, *self._when)
+        self.done()  # lets go of what has been donated
+        if self._arrays:
+            views, self._arrays = {name: np.asarray(each) for name, each in self._arrays.items()}, {}  # this waits
+            figure = self._meter.read(views, *self._when)
             if isinstance(figure, ArrayNorms):
                 self._norm, self._meter.latest = figure.result(), figure.by_tensor()
             else:

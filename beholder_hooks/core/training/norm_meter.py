@@ -16,6 +16,7 @@ from beholder_hooks.core.training.guard import Guard
 # At first every step is measured: for about this long in all, reckoned from the model's size, and within these updates.
 _FIRST_SECONDS, _FIRST_UPDATES = 0.04, (300, 2000)
 _SECONDS_FOR_A_CALL, _SECONDS_FOR_A_VALUE = 2e-5, 1e-9
+_LONG_WAY = 3e-4  # seconds: a step that is measured ends a `Routine`
 _FACTORS = 5
 _JUMP = 2.0  # times the canaries' recent peak: such a step is always measured
 _FADING = 0.99  # of that peak, from step to step
@@ -28,8 +29,18 @@ class NormMeter:
         self._account, self._exact_share = Account(NORM_SHARE * overhead, patience=1.0), _EXACT_SHARE * overhead
         self._measured, self._unrationed = 0, _FIRST_UPDATES[0]  # steps
         self._size: float | None = None  # of this step's canaries
-        self._peak = self._factor = self._step_seconds = 0.0
+        self._peak = self.factor = self._step_seconds = 0.0
         self._factors: deque[float] = deque(maxlen=_FACTORS)
+
+    @property
+    def due_at(self) -> float:
+        """Until this time only a jump is measured."""
+        return self._account.solvent_at if self.factor and self._measured >= self._unrationed else 0.0
+
+    @property
+    def jump(self) -> float:
+        """A size of the canaries that is always measured."""
+        return _JUMP * self._peak
 
     def wants(self, step: int, size: float | None) -> bool:
         """At the end of each backward pass, with the size of its canaries: whether to `measure` it."""
@@ -37,11 +48,18 @@ class NormMeter:
             self._vitals.passed(step)
         except Exception as error:
             self._guard.fail("follow the", "backward pass", error)
-        self._size, peak = size, self._peak
-        if not size or not self._factor:
-            return True
-        self._peak = size if peak < size < inf else peak * _FADING
-        return not size < _JUMP * peak or self._measured < self._unrationed or self._now() >= self._account.solvent_at
+        is_wanted = not size or not size < self.jump or self._now() >= self.due_at
+        self.note(size)
+        return is_wanted
+
+    def note(self, size: float | None) -> None:
+        """Of this step's canaries."""
+        self._size = size
+        if size and self.factor:
+            self.follow(size)
+
+    def follow(self, size: float) -> None:
+        self._peak = size if self._peak < size < inf else self._peak * _FADING
 
     def measure(self) -> None:
         started = self._now()
@@ -50,13 +68,13 @@ class NormMeter:
         except Exception as error:
             self._guard.fail("measure the", "gradient norm", error)
         if self._measured >= self._unrationed:
-            self._account.spend(started, min(self._now() - started, self._step_seconds))  # more is a stall
+            self._account.spend(started, min(self._now() - started, self._step_seconds) + _LONG_WAY)  # more is a stall
 
     def end_step(self, norms: Norms | None, seconds: float | None) -> float | None:
         """The estimate for a step that has no `norms`."""
         size, self._size = self._size, None
         if norms is None:
-            return size and size * self._factor
+            return size and size * self.factor
         self._measured += 1
         if self._measured == 1:
             affordable = int(_FIRST_SECONDS / (_SECONDS_FOR_A_CALL + self._vitals.size() * _SECONDS_FOR_A_VALUE))
@@ -70,5 +88,5 @@ class NormMeter:
             and 0 < (factor := norms.result() / size) < inf
         ):
             self._factors.append(factor)
-            self._factor, self._peak = median(self._factors), self._peak or size
+            self.factor, self._peak = median(self._factors), self._peak or size
         return None

@@ -18,7 +18,6 @@ from beholder_hooks.core.training.plan import Depth, Due, Plan
 from beholder_hooks.core.training.stopwatch import Stopwatch
 
 LAST_EARLY_UPDATE = 256
-UNRATIONED_UPDATES = 256  # after these, a canary that costs much next to a very short step skips some steps
 _CENSUS_SECONDS = 0.25
 _QUEUED_STEPS = 4
 _MANY_TENSORS, _SPARSE_FACTOR = 200, 4  # a large model's early updates are 0, 1, 2, 16, 128 and 256
@@ -57,6 +56,11 @@ class Schedule:
         if step ^ (previous or 0) >= self._stride and any(self._budgeted_now(now, step, previous)):
             return True
         return bool(self.histogram_every) and self.has_histograms(step, previous)
+
+    def calm_steps(self, update: int, step: int, stride: int) -> int:
+        """After that update and step, how many more cannot be due before `due_at`, if they go up by `stride`."""
+        grids = (self._stride, self.histogram_every or _NEVER)
+        return min(self.due_update - update - 1, *((each - 1 - step % each) // stride for each in grids))
 
     def due(self, now: float, update: int, step: int, previous: int | None, alarm: bool = False) -> Due:
         """`previous` is the step of the update before, if this take has had one."""

@@ -61,6 +61,12 @@ class TakeState:
         self._remarks: tuple[str, ...] = ()
         self._keyframe: dict[str, Section] = {}  # the last one
 
+    @property
+    def has_news(self) -> bool:
+        """For a census, or for the status."""
+        canaries, is_told = self.canaries, self._guard.errors is self.notes.errors
+        return bool(canaries.trips) or canaries.surged or self.examiner.tracer.news or not is_told
+
     def open(self, sink: Sink, rank: Rank, first_step: int, previous_step: int) -> None:
         """At its first update."""
         self._sink, self.canaries.fixed = sink, not rank.alone

@@ -41,13 +41,9 @@ class Tracer:
         self.rate: float | None = None  # the latest
         self.began: int | None = None  # a spike has, this many updates ago; the take resets it
         self.news = False  # of a spike; the take resets it
-        self._write, self._watches = write, watches
-        self._waiting: deque[Figures] = deque()
+        self.write, self._watches = write, watches
+        self.waiting: deque[Figures] = deque()
         self._usual: deque[Norms] = deque(maxlen=_USUAL_NORMS)
-
-    @property
-    def is_waiting(self) -> bool:
-        return bool(self._waiting)
 
     def add(
         self,
@@ -59,15 +55,15 @@ class Tracer:
         seconds: float | None,
         parts: Mapping[str, Figure] | None,
     ) -> None:
-        is_plain = scale is None and parts is None and not self._waiting and (type(norm) is float or is_done(norm))
+        is_plain = scale is None and parts is None and not self.waiting and (type(norm) is float or is_done(norm))
         if is_plain and (loss is None or type(loss) is float) and (rate is None or type(rate) is float):
             self._emit(step, loss, rate, norm, None, seconds, None)
         else:
-            self._waiting.append(Figures(step, loss, rate, norm, scale, seconds, parts))
+            self.waiting.append(Figures(step, loss, rate, norm, scale, seconds, parts))
             self.collect()
 
     def collect(self, wait: bool = False) -> None:
-        waiting, timeout = self._waiting, _WAIT
+        waiting, timeout = self.waiting, _WAIT
         while waiting and ((is_ready := waiting[0].done()) or wait or len(waiting) > _MOST_WAITING):
             step, loss, rate, norm, scale, seconds, parts = row = waiting.popleft()
             numbers = [_arrived(each, timeout if wait else None) for each in (loss, rate, scale, norm)]
@@ -90,13 +86,13 @@ class Tracer:
             norm, estimated, norms = norms, norms is not None, None
         else:
             norm, estimated = norms.result(), norms.estimated
-        self._write((step, loss, rate, norm, scale, seconds, estimated, parts))
+        self.write((step, loss, rate, norm, scale, seconds, estimated, parts))
         self.rate, watch = rate, self.watch
         was_calm = watch.spike is None
         if self._watches and loss is not None and watch.add(step, loss, rate):
             self.news = True
             if was_calm and watch.spike is not None:
-                self.began, watch.spike = len(self._waiting), self._with_gradients(watch.spike, norms)
+                self.began, watch.spike = len(self.waiting), self._with_gradients(watch.spike, norms)
         elif norms is not None and was_calm:
             self._usual.append(norms)
 

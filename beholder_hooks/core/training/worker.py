@@ -60,12 +60,13 @@ class Worker:
         self._recorder = Recorder(self._store, self._tell)
         self._writers: dict[int, TakeWriter] = {}  # the newest take's, and those with bulk yet to be written
         self._take, self._step, self._notes = -1, 0, Notes(0)
+        self._traced = self._reached = (-1, 0)  # takes and steps
         self._bulk: deque[Bulk] = deque()
         self._demand = Demand()
         self._problems: dict[Hashable, str] = {}
         self._typical = budget.Typical()
         self._closed_at: float | None = None
-        self._poll_at = self._beat_at = self._flush_at = 0.0
+        self._poll_at = self._beat_at = self._flush_at = self._trace_at = 0.0
         self._moved_at, self._slowest = clock.now(), 0.0
 
     def run(self) -> None:
@@ -104,6 +105,7 @@ class Worker:
             case OpenTake():
                 self._open(message)
             case Findings():
+                self._trace_at = 0.0
                 self._writers[message.take].write_findings(message.findings)
                 if message.batch:
                     self._writers[message.take].write_batch(message.step, message.batch)
@@ -133,9 +135,9 @@ class Worker:
         was_away = now - self._poll_at > intervals.lease  # long enough for the training thread to give up its demand
         self._poll_at = now + (intervals.poll_watched if self._demand.views else intervals.poll_unwatched)
         demand = self._poller.poll(now, self._writers[self._take].name, self._notes.sources)
-        if demand != self._demand or was_away:
-            self._demand = demand
+        if (demand is not self._demand and demand != self._demand) or was_away:
             self._channel.demand.append(demand)
+        self._demand = demand
         self._recorder.tend(demand.controls.recording)
 
     def _beat(self) -> None:
@@ -143,8 +145,8 @@ class Worker:
         if now < self._beat_at:
             return
         self._beat_at, idle = now + self._intervals.heartbeat, now - self._moved_at
-        if self._channel.progress and self._closed_at is None:
-            take, step = self._channel.progress.pop()
+        if self._closed_at is None and (progress := self._progress()):
+            take, step = progress
             self._moved_at, self._slowest, idle = now, max(idle, self._slowest * 0.9), 0.0
             if take == self._take:
                 self._step = step
@@ -152,6 +154,18 @@ class Worker:
             self._write_status(stalled=idle > max(_STALL_SECONDS, 3 * self._slowest))
         else:
             self._write_status(ended=now - self._closed_at + self._intervals.heartbeat > self._end_within)
+
+    def _progress(self) -> tuple[int, int] | None:
+        """The take and step that training has reached, if it has moved. In a `Routine` only its rows tell."""
+        channel = self._channel
+        told = [channel.progress.pop()] if channel.progress else []
+        if channel.rows:
+            take, row = channel.rows[-1]
+            self._traced = take, row[0]
+        if told or self._traced > self._reached:
+            self._reached = max(self._reached, self._traced, *told)
+            return self._reached
+        return None
 
     def _write_status(self, *, stalled: bool = False, ended: bool = False) -> None:
         notes = self._notes
@@ -220,12 +234,17 @@ class Worker:
         rows = [waiting.popleft() for _ in range(len(waiting))]
         self._receive(wait=False)  # their take may have been opened since we last looked
         for take, own in groupby(rows, key=itemgetter(0)):
+            table = trace.table_of([row for _, row in own])
+            self._traced = take, table.span[1]
             if take in self._writers:
-                self._writers[take].add_trace(trace.table_of([row for _, row in own]))
+                self._writers[take].add_trace(table)
 
     def _flush(self) -> None:
         now, older = self._clock.now(), [take for take in self._writers if take != self._take]
-        if older or now >= self._flush_at or len(self._channel.rows) > _MANY_ROWS:
+        # Each piece of the trace costs a file, so while nobody looks it waits for several flushes.
+        is_due = now >= self._flush_at and (self._demand.views or now >= self._trace_at)
+        if older or is_due or len(self._channel.rows) > _MANY_ROWS:
+            self._trace_at = now + self._intervals.trace
             self._attempt(self._collect_trace)
         for take in () if self._bulk else older:
             self._writers.pop(take).retire()

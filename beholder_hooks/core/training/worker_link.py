@@ -27,14 +27,14 @@ class WorkerLink:
 
     def __init__(self, logdir: Folder, options: Options, clock: Clock) -> None:
         self.queued_bytes = 0
-        self._channel = Channel()
+        self.channel = Channel()
         self._store, self._clock = logdir / STORE, clock
         self._patience = logdir.intervals.lease + _CLOSE_WAIT
         self._in_flight: deque[tuple[Message, Sequence[Transfer]]] = deque()  # from a device
         self._own_replies: list[Reply] = []
         self._unanswered_since: float | None = None  # of a live frame
         self._has_findings = self._started = False
-        worker = Worker(logdir, options, clock, self._channel, end_within=0.8 * _CLOSE_WAIT)
+        worker = Worker(logdir, options, clock, self.channel, end_within=0.8 * _CLOSE_WAIT)
         self._thread = threading.Thread(target=worker.run, name="beholder", daemon=True)
 
     def send(self, message: Message, transfers: Sequence[Transfer] = ()) -> None:
@@ -49,23 +49,23 @@ class WorkerLink:
         if not self._started:
             self._started = True
             self._thread.start()
-            self._channel.polled.wait(_FIRST_POLL_WAIT)  # so that stored controls hold from the first step
+            self.channel.polled.wait(_FIRST_POLL_WAIT)  # so that stored controls hold from the first step
 
     def exchange(self, take: int, step: int) -> Sequence[Reply]:
-        channel = self._channel
+        channel = self.channel
         channel.progress.append((take, step))
         if self._in_flight:
             self._post_arrivals()
         return self._replies() if channel.replies or channel.demand or self._own_replies else ()
 
     def trace(self, take: int, row: Row) -> None:
-        self._channel.rows.append((take, row))
+        self.channel.rows.append((take, row))
 
     def speaks_of(self, finding: Finding) -> bool:
         return True
 
     def close(self, message: Close) -> Sequence[Reply]:
-        channel = self._channel
+        channel = self.channel
         try:
             for _, transfers in self._in_flight:
                 for transfer in transfers:
@@ -102,18 +102,18 @@ class WorkerLink:
 
     def _post(self, message: Message) -> None:
         if not isinstance(message, LiveFrame):
-            return self._channel.inbox.put(message)
+            return self.channel.inbox.put(message)
         now = self._clock.now()
         if self._unanswered_since is None:
             self._unanswered_since = now
         elif now - self._unanswered_since > self._patience:  # the store is out of reach, so nobody can be watching
             self._own_replies.append(Demand(message.demand.controls))
-        self._channel.live.append(message)
-        self._channel.inbox.put(None)
+        self.channel.live.append(message)
+        self.channel.inbox.put(None)
 
     def _replies(self) -> list[Reply]:
         replies, self._own_replies = self._own_replies, []
-        for queue in (self._channel.demand, self._channel.replies):
+        for queue in (self.channel.demand, self.channel.replies):
             while queue:
                 replies.append(reply := queue.popleft())
                 self.queued_bytes -= reply.size if isinstance(reply, Done) else 0

@@ -62,6 +62,11 @@ class Call:
         return value if type(value) in _PLAIN else tree_map_only(torch.Tensor, self.keep, value)
 
 
+def random_state(device: Any) -> tuple[Any, Any]:
+    on_device = None if device.type == "cpu" else torch.get_device_module(device).get_rng_state(device)
+    return torch.default_generator.get_state(), on_device
+
+
 def outputs_of(output: Any) -> list[tuple[str, Any]]:
     """The tensors that a loss may be computed from. A model that returns its `loss` has done that itself."""
     if isinstance(output, Mapping) and isinstance(output.get("loss"), torch.Tensor):

@@ -1,7 +1,7 @@
 """Keeps a step's outermost calls of the model, by reference. While one runs, its layers run with no hook of ours.
 
-This runs at every step, with cold caches, where each function call costs microseconds. So it makes few. Keeping the
-outputs, and the gradient that returns to them, costs as much again; where steps are short, that is left out.
+This runs at every step, with cold caches, where each function call costs microseconds. So where steps are short, the
+outputs and the gradient that returns to them are left out, and a call that is like the last is not even described.
 """
 
 import sys
@@ -9,31 +9,31 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any
 
 import torch
 from torch import Tensor, is_autocast_enabled, is_grad_enabled, nn
 from torch._C import _current_graph_task_id
 from torch._C._autograd import _get_sequence_nr
-from torch.compiler import is_compiling
+from torch.compiler import is_compiling, is_dynamo_compiling
 
 from beholder_hooks.torch import dynamo
-from beholder_hooks.torch.global_hook import Observer
+from beholder_hooks.torch.global_hook import DirectObserver
 from beholder_hooks.torch.replay import source_lines
-from beholder_hooks.torch.replay.calls import MOST_VALUES, Call, outputs_of
+from beholder_hooks.torch.replay.calls import MOST_VALUES, Call, outputs_of, random_state
+from beholder_hooks.torch.replay.pattern import MODULE_CALL, Pattern
 from beholder_hooks.torch.tracing import is_tracing, is_tracing_on_host
 from beholder_hooks.torch.tree import places, unwrapped
 
 _MOST_CALLS, _MOST_BYTES = 64, 64_000_000
 _STEPS_BETWEEN_SURVEYS, _EARLIER_STEPS = 256, 3
 _KEY = "beholder"  # in a module's table of hooks, for the length of one call
-_MODULE_CALL = 4  # frames up from `_before`: our hook, and torch's `inner`, `_call_impl` and `_wrapped_call_impl`
 
 
 class CallRecorder:
     def __init__(self, roots: list[Any], on_call: Callable[[], None]) -> None:
-        self.calls: list[Call] = []
+        self._calls: list[Call] = []
         self.earlier: deque[list[Call]] = deque(maxlen=_EARLIER_STEPS)  # on a device, whose losses arrive late
         self.batch: Any = None
         self._roots, self._on_call = roots, on_call
@@ -47,28 +47,48 @@ class CallRecorder:
         self._running: Call | None = None
         self._steps = self._count = self._bytes = 0
         self._finish = _Transient(self._after)
-        self._observer = Observer(self._before, before=True)
+        self._pattern: Pattern | None = None  # of the last call, if only its inputs were kept
+        self._loss: Any = None  # the first of this step
+        self._is_inert = is_tracing
+        self._observer = DirectObserver(self._before)
         self._may_return = not self._observer.gave_way
         self._survey()
+
+    @property
+    def calls(self) -> list[Call]:
+        if self._pattern and self._pattern.repeat:
+            call = self._pattern.pop_call()
+            call.batch, call.loss = self.batch, self._loss
+            self._calls.append(call)
+        return self._calls
 
     @property
     def gave_way(self) -> bool:
         return self._observer.gave_way
 
     def note_loss(self, loss: Any) -> None:
-        for call in self.calls:
+        if self._loss is None:
+            self._loss = loss
+        for call in self._calls:
             if call.loss is None:
                 call.loss = loss
 
     def pause(self) -> None:
-        self._observer.pause(True)
+        self._observer.pause()
 
     def forget(self, thorough: bool) -> None:
+        self._steps = steps = self._steps + 1
+        pattern, observer = self._pattern, self._observer
+        if pattern:
+            self._calls = []
+            pattern.repeat = self._loss = self.batch = None
+            if steps % _STEPS_BETWEEN_SURVEYS and not (thorough or observer.gave_way):
+                observer.table[observer.key] = pattern.hook
+                return
         self._one_call &= self._count <= 1
         if self._on_device:
             self.earlier.appendleft([call.inputs_only() for call in self.calls[-2:] if call.size < _MOST_BYTES])
-        self.calls, self.batch, self._count = [], None, 0
-        self._steps = steps = self._steps + 1
+        self._calls, self._pattern, self._loss, self.batch, self._count = [], None, None, None, 0
         self._surveying = not steps & (steps - 1) or not steps % _STEPS_BETWEEN_SURVEYS
         self._inputs_only = self._one_call and not thorough and not self._surveying
         if self._surveying:
@@ -76,14 +96,14 @@ class CallRecorder:
         if self._running is not None:  # it was interrupted
             self._detach(self._running.module)
         if self._observer.gave_way and self._may_return:  # the compiler has finished; see whether its code minds us
-            self._observer = Observer(self._before, before=True)
+            self._observer = DirectObserver(self._before)
             self._may_return = not self._observer.gave_way
-        elif self._observer.paused:
-            self._observer.pause(False)
+        else:
+            self._observer.resume()
 
     def stop(self) -> None:
         self._may_return = False
-        self.forget(thorough=False)
+        self.forget(thorough=True)
         self.earlier.clear()
         self._observer.leave()
 
@@ -94,9 +114,16 @@ class CallRecorder:
             first = next(each for root in self._roots for each in root.parameters())
             self._device, self._device_type, self._on_device = first.device, first.device.type, not first.is_cpu
         on_host = self._device_type == "cpu" and not torch.cuda.is_initialized()
-        self._observer.is_inert = is_tracing_on_host if on_host else is_tracing
+        self._is_inert = is_tracing_on_host if on_host else is_tracing
 
+    @dynamo.never_compiled
     def _before(self, module: Any, args: tuple[Any, ...]) -> None:
+        if not is_dynamo_compiling():
+            self._record(module, args, sys._getframe(MODULE_CALL))
+
+    def _record(self, module: Any, args: tuple[Any, ...], frame: FrameType) -> None:
+        if self._is_inert():
+            return
         try:
             self._on_call()  # any module gives the device work, a frozen teacher too
             if not is_grad_enabled() or _current_graph_task_id() != -1:
@@ -111,23 +138,24 @@ class CallRecorder:
                 return  # its fast path, which gives other bits, is taken only if it has no hook
             if not self._steps:  # the model may have been moved since we first saw it
                 self._survey()
-            call, frame = Call(), sys._getframe(_MODULE_CALL)
+            call = Call()
             call.module, call.device, call.first_node = module, self._device, _get_sequence_nr()
             call.versions, call.returned, call.is_loss, call.batch = [], {}, is_loss, self.batch
             call.args = tuple(map(call.keep, args))
             if kwargs := frame.f_locals["kwargs"]:  # which torch gives to no global hook
                 call.kwargs = {name: call.keep(value) for name, value in kwargs.items()}
             if self._draws or self._surveying:
-                call.random = _random_state(self._device)
+                call.random = random_state(self._device)
             if is_autocast_enabled(self._device_type):
                 call.autocast = torch.get_autocast_dtype(self._device_type)
             if (caller := frame.f_back) and caller.f_code in self._users:
                 call.site = caller.f_code.co_filename, caller.f_lineno
             else:
                 self._find_site(call, caller)
-            self._observer.pause(True)
+            self._observer.pause()
             if self._inputs_only:
-                self.calls.append(call)
+                self._calls.append(call)
+                self._pattern = None if self._on_device else Pattern.of(call, frame, self._observer, self._record)
             else:  # torch reads these tables after the forward method has returned
                 self._running = call
                 module._forward_hooks[_KEY], module._forward_hooks_always_called[_KEY] = self._finish, True
@@ -146,7 +174,7 @@ class CallRecorder:
         self._detach(module)
         self._count += 1
         if self._count < _MOST_CALLS:
-            self._observer.pause(False)
+            self._observer.resume()
         try:
             call.last_node = _get_sequence_nr()
             for suffix, tensor in (("", output),) if type(output) is Tensor else outputs_of(output):
@@ -154,7 +182,7 @@ class CallRecorder:
                     node.register_prehook(partial(call.returned.__setitem__, (suffix, tensor.output_nr)))
                     call.outputs += (tensor.detach(),)
             if self._surveying and not self._draws and call.random is not None:
-                self._draws = not all(map(_is_same, call.random, _random_state(self._device)))
+                self._draws = not all(map(_is_same, call.random, random_state(self._device)))
             if output is not None:
                 self.calls.append(call)
             if self._count > 1:
@@ -168,7 +196,7 @@ class CallRecorder:
         while self._bytes > _MOST_BYTES and len(self.calls) > 1 and self.calls[0].returned:
             self._bytes -= self.calls.pop(0).size
         if self._bytes > _MOST_BYTES and len(self.calls) > 1:  # as in an evaluation without no_grad()
-            self._observer.pause(True)
+            self._observer.pause()
 
     def _detach(self, module: Any) -> None:
         self._running = None
@@ -189,11 +217,6 @@ class _Transient:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Transient, ()
-
-
-def _random_state(device: Any) -> tuple[Any, Any]:
-    on_device = None if device.type == "cpu" else torch.get_device_module(device).get_rng_state(device)
-    return torch.default_generator.get_state(), on_device
 
 
 def _is_same(before: Any, after: Any) -> bool:

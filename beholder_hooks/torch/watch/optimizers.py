@@ -4,11 +4,13 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from torch.compiler import is_dynamo_compiling
 from torch.optim.optimizer import _global_optimizer_post_hooks
 
 from beholder_hooks.core.measure import losses
-from beholder_hooks.core.measure.vitals import Figure
-from beholder_hooks.torch.global_hook import Observer
+from beholder_hooks.core.measure.vitals import Figure, Unusual
+from beholder_hooks.torch import dynamo
+from beholder_hooks.torch.global_hook import DirectObserver
 from beholder_hooks.torch.watch.clearing import Clearing
 
 _MOST_KNOWN, _MOST_GROUPS = 64, 8
@@ -30,6 +32,25 @@ class Known:
         self.held = {names[id(each)]: each for group in groups for each in group["params"] if id(each) in names}
 
 
+class UsualSteps:
+    """Of the model's one optimizer, while it steps at most once for each update and nothing is to be looked at."""
+
+    def __init__(self, known: Known, step: int, comes_after_update: bool) -> None:
+        self.known, self.optimizer, self.step = known, known.optimizer, step  # a forecast
+        self.comes_after_update = comes_after_update
+        self.left = self.allowed = max(known.clearing.due - known.steps - 1, 0)
+        self.rate: Figure | None = None  # of its step since the last update
+        self.is_over = False
+
+    def rate_at(self, step: int) -> float | None:
+        """Implements `vitals.UsualRate`."""
+        rate = rate_of(self.optimizer()) if self.rate is None or self.comes_after_update else self.rate
+        if self.is_over or type(rate) is not float:
+            raise Unusual
+        self.rate, self.step = None, step + 1
+        return rate
+
+
 class Optimizers:
     def __init__(self, given: Sequence[Any], on_step: Callable[[Known], None]) -> None:
         """Unless some are `given`, it listens to all in the process."""
@@ -38,7 +59,8 @@ class Optimizers:
         self._given, self._on_step = given, on_step
         self._names: Mapping[int, str] = {}
         self._known = {id(each): Known(each) for each in given}
-        self._observers: list[Observer] = []
+        self._observers: list[DirectObserver] = []
+        self.usual: UsualSteps | None = None
         self.is_away = False  # our hooks have left, and may be able to return
 
     @property
@@ -48,9 +70,9 @@ class Optimizers:
     def start(self) -> None:
         tables = [getattr(each, "_optimizer_step_post_hooks", None) for each in self._given]
         tables = [table for table in tables if table is not None] if tables else [_global_optimizer_post_hooks]
-        self._observers = [Observer(self._see, steps=table) for table in tables]
+        self._observers = [DirectObserver(self._see, steps=table) for table in tables]
         for observer in self._observers:
-            observer.is_inert, observer.on_giving_way = bool, self._gave_way  # reading a rate leaves no trace
+            observer.on_giving_way = self._gave_way
 
     def come_back(self) -> None:
         """Our hooks leave while torch compiles. They stay away only if the compiled code is the optimizer's."""
@@ -79,6 +101,16 @@ class Optimizers:
         for each in self._known.values():
             each.clearing.stop()
 
+    def end_usual(self) -> None:
+        """Counts those steps, and tells of one that no update has taken the rate of."""
+        if (usual := self.usual) is None or usual.is_over:
+            return
+        usual.known.steps += usual.allowed - usual.left - (usual.rate is not None)
+        usual.is_over, usual.left = True, 0
+        if usual.rate is not None:
+            usual.known.rate = usual.rate
+            self._on_step(usual.known)
+
     def _gave_way(self) -> None:
         self.is_away = True
 
@@ -87,12 +119,20 @@ class Optimizers:
         while self._observers:
             self._observers.pop().leave()
 
-    def _see(self, optimizer: Any, *_: Any) -> None:
+    @dynamo.never_compiled
+    def _see(self, optimizer: Any, args: Any, kwargs: Any) -> None:
+        if is_dynamo_compiling():  # other tracers may hear this: reading a rate leaves no trace
+            return
         try:
+            usual = self.usual
+            if usual and usual.left and usual.rate is None and usual.optimizer() is optimizer:
+                usual.rate, usual.left = rate_of(optimizer), usual.left - 1
+                return
             known = self._known.get(id(optimizer))
             if known is None or known.optimizer() is not optimizer:
                 known = self._meet(optimizer)
             if known.held:
+                self.end_usual()
                 self.has_stepped, known.rate = True, rate_of(optimizer)
                 self._on_step(known)
         except Exception:  # we are inside the user's optimizer.step()
@@ -113,6 +153,8 @@ def rate_of(optimizer: Any) -> Figure | None:
     groups = optimizer.param_groups
     if len(groups) == 1 and type(rate := groups[0].get("lr")) is float:
         return rate
+    if all(type(group.get("lr")) is float for group in groups):
+        return max((group["lr"] for group in groups), default=None)
     return highest([losses.figure_of(rate) for group in groups if (rate := group.get("lr")) is not None])
 
 

@@ -10,14 +10,14 @@ from beholder_hooks.core.data.signs import Held, Sign, Watched
 from beholder_hooks.core.data.sources import GRADIENTS, WEIGHTS
 from beholder_hooks.core.measure import losses
 from beholder_hooks.core.measure.tensors import Tensor, holding
-from beholder_hooks.core.measure.vitals import Figure, Norms, Vitals
+from beholder_hooks.core.measure.vitals import Figure, Norms, UsualRate, Vitals
 from beholder_hooks.torch.deepspeed_lookup import Lookup
 from beholder_hooks.torch.replay.loss_graph import loss_in_progress
 from beholder_hooks.torch.scaling import Scaling
 from beholder_hooks.torch.tree import is_compiled, joined, places
 from beholder_hooks.torch.watch.inspection import Inspection
 from beholder_hooks.torch.watch.norms import Applied, GradientNorms, Measured, Told
-from beholder_hooks.torch.watch.optimizers import Known, Optimizers, highest, rate_of
+from beholder_hooks.torch.watch.optimizers import Known, Optimizers, UsualSteps, highest, rate_of
 from beholder_hooks.torch.watch.outsiders import Outsiders
 
 
@@ -32,6 +32,7 @@ class TorchVitals(Vitals):
         self._inspection: Inspection | None = None
         self._outsiders = Outsiders()
         self._checks, self._step = False, 0  # a forecast
+        self._steps_after_update = self._was_told = False  # of late
         # Since the last update:
         self._stepped: list[Known] = []
         self._passed = False  # a backward pass has come after the last of those
@@ -66,13 +67,14 @@ class TorchVitals(Vitals):
         """For a trainer that has the global norm. A distributed tensor may hold only this rank's part of it."""
         if type(norm) is torch.Tensor or isinstance(norm, float):
             self._told = losses.figure_of(norm)
+            self._optimizers.end_usual()
 
     def passed(self, step: int) -> None:
         self._passed, self._step = True, step
         if self._optimizers.is_away:
             self._optimizers.come_back()
         if self._inspection is not None and self._inspection.losses_left > 0:
-            self._inspection.see_loss(loss_in_progress() if torch._C._current_graph_task_id() != -1 else None)
+            self._inspection.see_loss(loss_in_progress())
 
     def measure(self, seconds: float) -> None:
         if (deepspeed := self._deepspeed.find()) is not None:  # its scheduler steps before we hear of it again
@@ -95,10 +97,24 @@ class TorchVitals(Vitals):
         if self._engine_rate is not None and (deepspeed := self._deepspeed.find()) is not None:
             rate, self._engine_rate = self._engine_rate, None
             self.note_norm(deepspeed.gradient_norm())
+        self._steps_after_update = self._passed if stepped else self._steps_after_update
+        self._was_told = self._told is not None
         if self._told is not None:
             norms, self._told = Told(self._told, norms), None
         self._stepped, self._passed, self._norms, self._scale, self._step = [], False, None, None, step + 1
         return rate, scale, norms
+
+    def usual_rate(self, measured: bool) -> UsualRate | None:
+        optimizers, ours = self._optimizers, self._optimizers.ours
+        if not measured or self._was_told or optimizers.is_away or len(ours) != 1 or self._deepspeed.find():
+            return None
+        optimizers.usual = UsualSteps(ours[0], self._step, self._steps_after_update)
+        return optimizers.usual.rate_at
+
+    def end_routine(self) -> None:
+        self._optimizers.end_usual()
+        if (usual := self._optimizers.usual) is not None:
+            self._optimizers.usual, self._step, self._passed = None, usual.step, usual.comes_after_update
 
     def inspect(self) -> None:
         self._end_inspection()
@@ -139,7 +155,8 @@ class TorchVitals(Vitals):
             self._stepped.append(known)
         known.steps += 1
         if known.steps >= known.clearing.due and self._checks:
-            known.clearing.stepped(known.held, known.steps, self._step)
+            usual = self._optimizers.usual
+            known.clearing.stepped(known.held, known.steps, usual.step if usual else self._step)
 
     def _end_inspection(self) -> Inspection | None:
         inspection, self._inspection = self._inspection, None

@@ -1,0 +1,103 @@
+"""A stretch of steps that a device has yet to compute. It goes through several at once, when the caches are warm."""
+
+from collections import deque
+from contextlib import suppress
+from typing import Any
+
+from beholder_hooks.core.data.sources import GRADIENTS
+from beholder_hooks.core.measure.handed import Trees
+from beholder_hooks.core.measure.losses import figure_of, is_done
+from beholder_hooks.core.measure.trees import flatten
+from beholder_hooks.core.measure.vitals import Figure
+from beholder_hooks.core.training.catalog import Given
+from beholder_hooks.core.training.figures import QueuedStep
+from beholder_hooks.core.training.stretch import Bounds, Setting, Stretch
+
+_STEPS, _SECONDS = 16, 0.3  # between two looks, at most
+_MOST_STEPS = 128
+
+
+class Backlog(Stretch):
+    """It holds what `update()` was given. So the loop must have been seen neither to donate nor to change that."""
+
+    def __init__(self, setting: Setting, bounds: Bounds, loss: Any) -> None:
+        super().__init__(setting, bounds, loss)
+        self._handed = setting.figures.handed_meter if GRADIENTS in self._trees else None
+        self._holds_loss = getattr(self._read_loss, "may_be_late", False) or loss is None
+        self._queued: deque[QueuedStep] = deque()
+        self._progress = setting.channel.progress
+        self._left, self._look_at = 0, 0.0
+        self._doubts = True  # that the loop leaves its trees alone; so the next one's leaves are kept for comparison
+        self._look_ahead()
+
+    def step(self, number: Any, given: Given, loss: Any, rate: Any, stride: int, trees: Trees) -> bool:
+        step, now, tree, witness = self._step + self._stride, self._now(), trees.get(GRADIENTS), None
+        if not (self._unnumbered if number is None else type(number) is int and number + self._offset == step):
+            return False
+        if type(loss) is not self._loss_type or type(tree) is not self._tree_type or given[1] is not None:
+            return False
+        if (not self._left or now >= self._look_at) and not self._catch_up():
+            return False
+        try:
+            if self._doubts and tree is not None:
+                witness, self._doubts = flatten(tree, {}), False
+            loss = loss if self._holds_loss else self._read_loss(loss)
+            rate = rate if rate is None or type(rate) is float else figure_of(rate)
+            weight = self._rationed_weights(trees, now, loss is None) if now >= self._weights_at else None
+        except Exception:  # the long way will say what is wrong
+            return False
+        self._queued.append((step, (now - self.stepped_at) / stride, loss, rate, weight, tree, witness))
+        self._progress.append((self._number, step))
+        self._step, self.stepped_at, self._given, self._trees = step, now, given, trees
+        self._left -= 1
+        if now >= self._until or self._demand or not (self._left or self._spare):
+            self._setting.on_end()
+        return True
+
+    def end(self) -> None:
+        super().end()
+        self._pass_on(most_left=0)
+
+    def _catch_up(self) -> bool:
+        """Returns whether the steps that have been computed were ordinary."""
+        self._pass_on(_MOST_STEPS)
+        self._look_ahead()
+        return not self._is_disturbed() and (self._handed is None or self._handed.holds)
+
+    def _look_ahead(self) -> None:
+        self._spare += self._left
+        self._left, self._look_at = min(_STEPS, self._spare), self._now() + _SECONDS
+        self._spare, self._doubts = self._spare - self._left, True
+
+    def _pass_on(self, most_left: int) -> None:
+        """The steps that have been computed, and more if too many are left."""
+        take, figures, queued = self._setting.take, self._setting.figures, self._queued
+        while queued:
+            step, seconds, given, rate, weight, tree, witness = queued[0]
+            loss = _arrived(self._figure_of(given) if self._holds_loss else given)
+            if len(queued) <= most_left and not (is_done(loss) and (loss is not None or self._is_computed(tree))):
+                break
+            queued.popleft()
+            figures.trace_late(take, (step, seconds, loss, _arrived(rate), _arrived(weight), tree, witness))
+        figures.collect(take)
+
+    def _figure_of(self, loss: Any) -> Figure | None:
+        with suppress(Exception):  # the loop has begun to donate it, which the next stretch will know
+            return None if loss is None else self._read_loss(loss)
+        self._spare = self._left = 0
+        self._until = 0.0
+        return None
+
+    def _is_computed(self, tree: Any) -> bool:
+        handed = self._handed
+        with suppress(Exception):  # it has been donated, or is of another build
+            return not (handed and handed.is_computed) or handed.is_computed([handed.sentinels[0][0](tree)])
+        return True
+
+
+def _arrived(figure: Figure | None) -> Figure | None:
+    """As a number, if it has."""
+    if figure is not None and not isinstance(figure, float) and figure.done():
+        with suppress(Exception):  # whoever reads it next will hear of that
+            return figure.result()
+    return figure

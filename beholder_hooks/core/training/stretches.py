@@ -1,0 +1,43 @@
+"""Decides whether the coming steps can be a stretch, and of which kind."""
+
+from collections.abc import Callable
+from typing import Any
+
+from beholder_hooks.core.data.sources import GRADIENTS, LOSS
+from beholder_hooks.core.training.backlog import Backlog
+from beholder_hooks.core.training.canaries import SECOND_GRADIENT
+from beholder_hooks.core.training.routine import Routine
+from beholder_hooks.core.training.schedule import Schedule
+from beholder_hooks.core.training.stretch import Bounds, Setting, Stretch
+
+_LEAD = 1.2  # steps before a capture is due, at which a stretch ends: the capture may have to be opened ahead
+
+
+def bounds_of(setting: Setting, schedule: Schedule, stepped_at: float, seconds: float) -> Bounds | None:
+    """After a step of so many seconds. None if a capture is near."""
+    last, stride = setting.steps.last, setting.steps.next - setting.steps.last
+    count = schedule.calm_steps(setting.take.updates - 1, last, stride) if stride > 0 else 0
+    until = schedule.due_at - _LEAD * seconds
+    return Bounds(stepped_at, until, count) if count > 0 and setting.now() < until else None
+
+
+def open_stretch(setting: Setting, bounds: Bounds, loss: Any, forget: Callable[[], None] | None) -> Stretch | None:
+    """After a step with that loss, which took the long way."""
+    take, figures, trees = setting.take, setting.figures, setting.catalog.handed.trees
+    canaries, tracer, handed, vitals = take.canaries, take.examiner.tracer, figures.handed_meter, figures.vitals
+    if handed is None or take.scaled or take.has_news or not canaries.are_finite or tracer.watch.spike is not None:
+        return None
+    if setting.catalog.given[1] is not None or (loss is not None and type(loss) is not canaries[LOSS].type):
+        return None
+    is_handed, first, second = GRADIENTS in trees, canaries[GRADIENTS], canaries[SECOND_GRADIENT]
+    if is_handed and (vitals or not handed.sentinels):
+        return None
+    if canaries.were_late and not vitals:
+        return Backlog(setting, bounds, loss) if first.read is None and (handed.holds or not is_handed) else None
+    if canaries.pending or tracer.waiting or not take.on_host or (first.read and not (first.cheap and second.cheap)):
+        return None
+    meter = handed.meter if is_handed else figures.meter if first.read else None
+    if meter and meter.due_at <= setting.now():
+        return None
+    rate = vitals.usual_rate(measured=bool(first.read)) if vitals else None
+    return Routine(setting, bounds, loss, rate, forget) if rate or not vitals else None
