@@ -1,26 +1,24 @@
 """What a jitted Flax step and a `tf.function` GradientTape step pay, with the loss, gradients and rate handed over.
 
 One run has Beholder on and off by turns, in pairs of short blocks in random order. No JAX step is waited for within a
-block. A cost is the CPU time of all threads, so it includes the programs that we queue. In brackets is the time in our
-own code on the training thread and the worker, which has less noise.
+block. A cost is the CPU time of all threads, so it includes the programs that we queue.
 """
 
 import argparse
 import logging
 import os
 import random
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from measuring import CONVNET_BATCHES, KEEP_MEMORY, heading, row
+from slowdowns import RARE, Pair, skip_the_start, slowdown
 from stopped_clock import BLOCK_SECONDS, StoppedClock
 
 _RATE = 1e-6
@@ -30,13 +28,6 @@ class Loop(NamedTuple):
     model: Any
     step: Callable[[], dict[str, Any]]  # returns the arguments of update()
     wait: Callable[[Any], object]
-
-
-@dataclass
-class Pair:
-    plain: float  # the CPU seconds of the block without Beholder
-    extra: float
-    own: float
 
 
 def _batch(name: str) -> tuple[np.ndarray, np.ndarray]:
@@ -118,22 +109,23 @@ class Match:
     def __init__(self, loop: Loop, logdir: str) -> None:
         self._loop, self._clock, self._lots = loop, StoppedClock(), random.Random(0)
         self._block(False, 3)
-        self.step_seconds = self._block(False, 5)[0] / 5
-        self._steps = max(round(3 * BLOCK_SECONDS / self.step_seconds), 1)
+        self.step_seconds = self._block(False, 5) / 5
+        self._steps = max(round(BLOCK_SECONDS / self.step_seconds), 1)
         started = time.process_time()
         from beholder_hooks import Beholder
 
         self._clock.install()
+        RARE.install()
         self.beholder = Beholder(logdir, loop.model, strict=True)
         self.fixed = time.process_time() - started
 
     def pairs(self, seconds: float) -> Iterator[Pair]:
         while seconds > 0:
-            worker = self._worker_time()
+            worker, rare = self._worker_time(), RARE.seconds
             blocks = {on: self._block(on, self._steps) for on in self._lots.sample((True, False), 2)}
-            worker, plain = self._worker_time() - worker, blocks[False][0]
+            worker, plain = self._worker_time() - worker, blocks[False]
             seconds, self.step_seconds = seconds - plain, plain / self._steps
-            yield Pair(plain, blocks[True][0] - plain + worker, blocks[True][1] + worker)
+            yield Pair(plain, blocks[True] - plain + worker, RARE.seconds - rare + worker)
 
     def close(self) -> None:
         self._clock.run(True)
@@ -141,51 +133,37 @@ class Match:
         self.beholder.close()
         self.fixed += time.process_time() - started
 
-    def _block(self, on: bool, steps: int) -> tuple[float, float]:
-        """Its CPU seconds, less the worker's, and those in update()."""
+    def _block(self, on: bool, steps: int) -> float:
+        """Its CPU seconds, less the worker's."""
         self._clock.run(on)
-        started, own = -self._worker_time() + time.process_time(), 0.0
+        started = -self._worker_time() + time.process_time()
         for _ in range(steps):
             arguments = self._loop.step()
             if on:
-                own -= time.thread_time()
                 self.beholder.update(**arguments, learning_rate=_RATE)
-                own += time.thread_time()
         self._loop.wait(arguments)
         self._clock.run(False)
-        return -self._worker_time() + time.process_time() - started, own
+        return -self._worker_time() + time.process_time() - started
 
     def _worker_time(self) -> float:
         thread = hasattr(self, "beholder") and self.beholder._engine._sink._thread
         return time.clock_gettime(time.pthread_getcpuclockid(thread.ident)) if thread and thread.ident else 0.0
 
 
-def _shares(pairs: list[Pair]) -> np.ndarray:
-    return np.sum([(each.extra, each.own) for each in pairs], 0) / sum(each.plain for each in pairs)
-
-
-def _figure(pairs: list[Pair]) -> str:
-    error = 2 * statistics.stdev(each.extra / each.plain for each in pairs) / len(pairs) ** 0.5
-    return "{:+.1%} ± {error:.1f} ({:.1%})".format(*_shares(pairs), error=100 * error)
-
-
 def whole_run(match: Match, logdir: str, seconds: float) -> list[str]:
     """From the import to the end of `close()`."""
     pairs = list(match.pairs(seconds))
     match.close()
-    pairs[0].extra, pairs[0].own = pairs[0].extra + match.fixed, pairs[0].own + match.fixed
-    return ["{:+.1%} ({:.1%})".format(*_shares(pairs))]
+    cost = (sum(each.extra for each in pairs) + match.fixed) / sum(each.plain for each in pairs)
+    return [f"{cost:+.1%}", slowdown(pairs, match.fixed)]
 
 
 def long_run(match: Match, logdir: str, seconds: float) -> list[str]:
-    """Past the early censuses and the steps whose norm is always measured, which are a fixed cost."""
     from viewer import watching
 
     list(match.pairs(1))
     engine = match.beholder._engine
-    engine._take.updates, engine._schedule.due_update = 1 << 20, 1 << 62
-    meter = engine._figures._handed_meter._meter
-    meter._measured = meter._unrationed - 5
+    skip_the_start(engine)
     list(match.pairs(1))
     unwatched = list(match.pairs(seconds * 2 / 3))
     with watching(logdir):
@@ -193,7 +171,7 @@ def long_run(match: Match, logdir: str, seconds: float) -> list[str]:
             next(match.pairs(1))
         watched = list(match.pairs(seconds / 3))
     match.close()
-    return [_figure(unwatched), _figure(watched)]
+    return [slowdown(unwatched), slowdown(watched)]
 
 
 def measure(loop: str, model: str, seconds: float, whole: bool) -> None:
@@ -215,7 +193,7 @@ if __name__ == "__main__":
         logging.disable(logging.WARNING)
         measure(args.loops[0], args.models[0], args.seconds, args.whole)
         sys.exit()
-    heading("Loop", "Model", "Step", *(["Whole run"] if args.whole else ["Unwatched", "Watched"]))
+    heading("Loop", "Model", "Step", *(["Whole run", "With less noise"] if args.whole else ["Unwatched", "Watched"]))
     environment = {**os.environ, "TF_CPP_MIN_LOG_LEVEL": "3", "OMP_NUM_THREADS": "1", **KEEP_MEMORY}
     for loop in args.loops:
         for model in args.models:

@@ -72,6 +72,9 @@ def keras_fit(name: str, logdir: str, referee: Referee) -> None:
         def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
             on = next(turns, None)
             self.callbacks, model.stop_training = [callback] * (on is not False), on is None
+            if callback._fit is not None:  # the stand-in for the train function leaves with the callback
+                feed = callback._fit._vitals._feed
+                vars(model)["train_function"] = feed if on is not False else feed._function
             super().on_train_batch_begin(batch, logs)
 
     model.fit(data, steps_per_epoch=10**9, verbose=0, callbacks=Switch([callback], add_history=True, model=model))

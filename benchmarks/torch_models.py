@@ -1,10 +1,17 @@
 """The benchmark models in torch, each with a fixed batch and a `loss()`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import pairwise
+from typing import Any
 
 import torch
 from measuring import CONVNET_BATCHES
 from torch import nn
+from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
+from torch.optim.optimizer import _global_optimizer_post_hooks
+
+_GLOBAL_HOOKS = _global_forward_pre_hooks, _global_forward_hooks, _global_optimizer_post_hooks
 
 
 class Classifier(nn.Module):
@@ -42,6 +49,17 @@ class Gpt2(nn.Module):
 
     def loss(self) -> torch.Tensor:
         return self.net(self.tokens, labels=self.tokens).loss
+
+
+@contextmanager
+def no_global_hooks(*other_tables: dict[int, Any]) -> Iterator[None]:
+    """A watcher's process-wide hooks would also slow the steps that it is compared with."""
+    tables = [(table, table.copy()) for table in (*_GLOBAL_HOOKS, *other_tables) if table]
+    for table, _ in tables:
+        table.clear()
+    yield
+    for table, hooks in tables:
+        table.update(hooks)
 
 
 def build(name: str) -> nn.Module:

@@ -2,7 +2,8 @@
 
 Two identical models train by turns, in short blocks in random order; one is watched. The cost is the CPU time of the
 watched one over its twin's, with all other threads and child processes charged to the watcher. The contender
-"nothing" shows the noise. The wandb contenders need `pip install wandb`, and run offline.
+"nothing" shows the noise, and `slowdowns.py` says how the last column has less of it.
+ The wandb contenders need `pip install wandb`, and run offline.
 """
 
 import argparse
@@ -14,13 +15,14 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
 import torch
 import torch_models
 from measuring import KEEP_MEMORY, heading, row
+from slowdowns import RARE, Pair, slowdown
 from stopped_clock import BLOCK_SECONDS, StoppedClock
 
 Update = Callable[[Any], object]
@@ -37,6 +39,7 @@ def ours(model: Any, logdir: str, clock: StoppedClock) -> Iterator[Update]:
     from beholder_hooks import Beholder
 
     clock.install()
+    RARE.install()
     with Beholder(logdir, model, strict=True) as beholder:
         yield lambda loss: beholder.update(loss=loss)
 
@@ -62,18 +65,24 @@ CONTENDERS = {
 }
 
 
-def trainer(name: str) -> tuple[Any, Callable[[], Any]]:
-    model = torch_models.build(name)
-    optimizer = torch.optim.Adam(model.parameters(), 1e-6)
+def trainers(name: str) -> tuple[Any, Callable[[], Any], Callable[[], Any]]:
+    """A model, its step and its twin's. They share their memory, whose place makes a step up to 1% slower or faster."""
+    model, twin = torch_models.build(name), torch_models.build(name)
+    optimizers = [torch.optim.Adam(each.parameters(), 1e-6) for each in (model, twin)]
+    steps = [partial(train, *pair) for pair in zip((model, twin), optimizers, strict=True)]
+    steps[0]()
+    vars(twin).update({key: value for key, value in vars(model).items() if torch.is_tensor(value)})
+    for own, copy in zip(model.parameters(), twin.parameters(), strict=True):
+        copy.data, optimizers[1].state[copy] = own.data, optimizers[0].state[own]
+    return model, steps[0], steps[1]
 
-    def step() -> Any:
-        optimizer.zero_grad()
-        loss = model.loss()
-        loss.backward()
-        optimizer.step()
-        return loss
 
-    return model, step
+def train(model: Any, optimizer: Any) -> Any:
+    optimizer.zero_grad()
+    loss = model.loss()
+    loss.backward()
+    optimizer.step()
+    return loss
 
 
 def all_time() -> float:
@@ -82,31 +91,38 @@ def all_time() -> float:
 
 
 def measure(name: str, contender: str, seconds: float) -> None:
-    (model, watched), (_, twin) = trainer(name), trainer(name)
+    model, watched, twin = trainers(name)
     for _ in range(3):
         watched()
         started = time.thread_time()
         twin()
-    size, clock, order = max(round(BLOCK_SECONDS / (time.thread_time() - started)), 1), StoppedClock(), random.Random(0)
-    plain, steps = 0.0, 0
+    size, clock, order = (
+        max(round(BLOCK_SECONDS / (time.thread_time() - started)), 1),
+        StoppedClock(),
+        random.Random(0),
+    )
+    pairs, plain = list[Pair](), 0.0
     with tempfile.TemporaryDirectory() as logdir:
         began = all_time()
         with ExitStack() as stack:
             update = stack.enter_context(CONTENDERS[contender](model, logdir, clock))
-            opening = all_time() - began
+            between = -time.thread_time()  # the blocks: this script's own time
             while plain < seconds:
+                blocks, rare = {}, RARE.seconds
                 for on in order.sample((True, False), 2):
                     clock.run(on)
-                    started = time.thread_time()
-                    for _ in range(size):
-                        update(watched()) if on else twin()
-                    plain += 0 if on else time.thread_time() - started
-                steps += size
+                    with nullcontext() if on else torch_models.no_global_hooks():
+                        started = time.thread_time()
+                        for _ in range(size):
+                            update(watched()) if on else twin()
+                        blocks[on] = time.thread_time() - started
+                pairs.append(Pair(blocks[False], blocks[True] - blocks[False], RARE.seconds - rare))
+                plain += blocks[False]
+            between += time.thread_time() - sum(2 * each.plain + each.extra for each in pairs)
             clock.run(True)
-            closing = all_time()
-        ended = all_time()
-    cost = (ended - began) / plain - 2
-    row(name, f"{plain / steps * 1e3:,.1f} ms", contender, f"{cost:+.1%}", f"{opening + ended - closing:.2f} s")
+        cost = all_time() - began - between - 2 * plain
+    trimmed = slowdown(pairs, cost - sum(each.extra for each in pairs)) if contender in ("nothing", "ours") else ""
+    row(name, f"{plain / len(pairs) / size * 1e3:,.1f} ms", contender, f"{cost / plain:+.1%}", trimmed)
 
 
 if __name__ == "__main__":
@@ -120,7 +136,7 @@ if __name__ == "__main__":
         logging.disable(logging.WARNING)
         measure(args.models[0], args.contenders[0], args.seconds)
         sys.exit()
-    heading("Model", "Step", "Watcher", "Whole run", "Of which opening and closing")
+    heading("Model", "Step", "Watcher", "Whole run", "With less noise")
     for name in args.models:
         for contender in args.contenders:
             arguments = ["--here", "--models", name, "--contenders", contender, "--seconds", str(args.seconds)]
