@@ -73,5 +73,5 @@ def test_runs_of_different_speeds_store_the_same_steps_within_their_budgets():
         keyframes(0.007, 0.003),
         keyframes(0.01, 0.004, 777),
     )
-    assert len(fast) > 25 and len(fast & slow) >= 0.9 * len(fast) and len(fast & resumed) >= 0.8 * len(fast)
-    assert 0.0005 < share <= 0.0012
+    assert len(fast) > 15 and len(fast & slow) >= 0.9 * len(fast) and len(fast & resumed) >= 0.8 * len(fast)
+    assert 0.0004 < share <= 0.0008

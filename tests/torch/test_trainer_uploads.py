@@ -1,6 +1,8 @@
 """The real Trainer pushes through the real `upload_folder`. Only the requests to the Hub are left out."""
 
 import warnings
+from concurrent.futures import Future
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -15,6 +17,19 @@ from tests.support.trainer_jobs import classifier_trainer, scalars
 from tests.support.watching import configure, live, takes, until, watching
 
 PUSHING = {"push_to_hub": True, "save_strategy": "steps", "save_steps": 3, "hub_always_push": True}
+
+
+class AtTheEnd(Future):
+    """An upload that runs when the Trainer asks whether it is done, and not while our files are being written."""
+
+    def __init__(self, upload):
+        super().__init__()
+        self._upload = upload
+
+    def done(self):
+        if not super().done():
+            self.set_result(self._upload())
+        return True
 
 
 @pytest.fixture
@@ -33,6 +48,7 @@ def uploaded(monkeypatch):
     monkeypatch.setattr("transformers.trainer.create_repo", HfApi().create_repo, raising=False)  # transformers 4
     monkeypatch.setattr(HfApi, "_validate_yaml", lambda *_, **__: None)
     monkeypatch.setattr(HfApi, "create_commit", create_commit)
+    monkeypatch.setattr(HfApi, "run_as_future", lambda _, *job, **options: AtTheEnd(partial(*job, **options)))
     return paths
 
 
