@@ -4,11 +4,13 @@
 environment() {
   local directory=$PWD/$1 wanted
   shift
+  # Only the modules that get imported are compiled, each once. Compiling all of them would take minutes.
+  unset PYTHONDONTWRITEBYTECODE
   wanted=$({ echo "$PWD $*"; cat pyproject.toml requirements/*.txt; } | cksum)
   if [ "$(cat "$directory/installed" 2>/dev/null)" != "$wanted" ]; then
     echo "Installing into $directory. The first time, this takes a few minutes."
     "${PYTHON:-python3}" -m venv "$directory"
-    "$directory/bin/python" -m pip install --quiet "$@"
+    "$directory/bin/python" -m pip install --quiet --no-compile "$@"
     echo "$wanted" >"$directory/installed"
   fi
   export PATH=$directory/bin:$PATH
@@ -26,6 +28,14 @@ programs() {
   [ "$(id -u)" = 0 ] || as_root=(sudo)
   "${as_root[@]}" apt-get update -qq
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}
+
+# All that the tests need. apt and pip work side by side.
+test_environment() {
+  programs chromium ffmpeg git &
+  local apt=$!
+  environment .venv -r requirements/test.txt -e ".[whatif]"
+  wait $apt
 }
 
 # `node_tools DIR PACKAGE@VERSION...` installs these npm packages, and puts their programs first on PATH.

@@ -1,7 +1,9 @@
+import gc
 import os
 import re
 import shutil
 import sys
+from collections import Counter
 from types import SimpleNamespace
 
 import pytest
@@ -16,6 +18,21 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=150, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+LONG_FILES = {"test_other_keras.py", "test_clusters.py", "test_examples.py", "test_packaging.py", "test_hosting.py"}
+
+
+def pytest_collection_modifyitems(items):
+    """Long files go first, so that no worker is left alone with one at the end."""
+    sizes = Counter(item.path for item in items)
+    items.sort(key=lambda item: (item.path.name not in LONG_FILES, -sizes[item.path], item.path))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quick_collections():
+    """With every framework loaded, each full garbage collection would take seconds."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="module", autouse=True)
