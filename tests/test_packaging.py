@@ -31,8 +31,9 @@ def git_url(scratch):
 @pytest.mark.parametrize("package", [wheel, git_url])
 def test_an_installed_copy_trains_in_plain_numpy_and_serves_the_tab(package, tmp_path, logdir, page):
     programs = tmp_path / "venv" / "bin"
-    subprocess.run([sys.executable, "-m", "venv", programs.parent], check=True)
-    subprocess.run([programs / "pip", "install", "-q", "--no-compile", package(tmp_path / "package")], check=True)
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", programs.parent], check=True)
+    pip = [sys.executable, "-m", "pip", "--python", programs / "python"]
+    subprocess.run([*pip, "install", "-q", "--no-compile", package(tmp_path / "package")], check=True)
     example = [programs / "python", ROOT / "examples/numpy_loop.py", "--logdir", logdir, "--steps", "50"]
     subprocess.run(example, check=True, cwd=tmp_path)
     with tensorboard("--logdir", logdir, command=[programs / "tensorboard"]) as url:

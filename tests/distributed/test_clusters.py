@@ -14,6 +14,7 @@ from tests.support.programs import free_ports
 from tests.support.watching import takes
 
 HERE = Path(__file__).parent
+HAS_FSDP2 = not version("torch").startswith("2.6.")
 
 
 def run_all(commands, **environment):
@@ -38,26 +39,39 @@ def assert_one_video_and_the_same_result(directory, ranks):
         assert (directory / f"watched.{rank}").read_text() == (directory / f"plain.{rank}").read_text()
 
 
-@pytest.mark.parametrize("kind", ["ddp", "fsdp2", "fsdp1", "lightning_ddp", "lightning_ddp_spawn"])
-def test_torch_ranks_make_one_video_change_nothing_and_name_the_rank_of_a_nan(tmp_path, kind):
-    if kind == "fsdp2" and version("torch").startswith("2.6."):
-        pytest.skip("this torch cannot run fully_shard on the CPU")
+def train_with_torch(directory, launcher, *kinds):
+    for kind in kinds:
+        (directory / kind).mkdir()
+    run_all([[*launcher, HERE / "torch_job.py", directory, *kinds]], GLOO_SOCKET_IFNAME="lo", MASTER_ADDR="127.0.0.1")
+    return directory
+
+
+@pytest.fixture(scope="module")
+def own_loops(tmp_path_factory):
+    """They share one launch, because the imports take longer than the training."""
     (port,) = free_ports(1)
     torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
-    command = [*([] if "lightning" in kind else torchrun), HERE / "torch_job.py", kind, tmp_path]
-    run_all([command], GLOO_SOCKET_IFNAME="lo", MASTER_ADDR="127.0.0.1")
-    assert_one_video_and_the_same_result(tmp_path, 2)
-    run, prefix = read_run(tmp_path / "watched"), "net." * ("lightning" in kind)
+    return train_with_torch(tmp_path_factory.mktemp("ranks"), torchrun, *["fsdp2"] * HAS_FSDP2, "fsdp1", "ddp")
+
+
+@pytest.mark.parametrize("kind", ["ddp", "fsdp2", "fsdp1", "lightning_ddp", "lightning_ddp_spawn"])
+def test_torch_ranks_make_one_video_change_nothing_and_name_the_rank_of_a_nan(request, tmp_path, kind):
+    if kind == "fsdp2" and not HAS_FSDP2:
+        pytest.skip("this torch cannot run fully_shard on the CPU")
+    root = train_with_torch(tmp_path, [], kind) if "lightning" in kind else request.getfixturevalue("own_loops")
+    directory = root / kind
+    assert_one_video_and_the_same_result(directory, 2)
+    run, prefix = read_run(directory / "watched"), "net." * ("lightning" in kind)
     section = run.frame(16)[f"weights/{prefix}0.weight"]
     assert section.shape == {"fsdp2": (4, 6), "fsdp1": (37,)}.get(kind, (8, 6)) and not run.findings()
     for shown in (section, run.frame(16)[f"gradients/{prefix}0.weight"]):
         assert ("shard" in " ".join(shown.notes)) == ("fsdp" in kind)
-    (finding,) = read_run(tmp_path / "sick").findings()
+    (finding,) = read_run(directory / "sick").findings()
     assert finding.first_step <= finding.found_step == 11 and "at step 11 on rank 1" in finding.message
     assert (finding.operation, finding.examples) == ("input", (2,))
-    assert np.isnan(next(iter(read_run(tmp_path / "sick").batch(finding).values()))[0, 3])
+    assert np.isnan(next(iter(read_run(directory / "sick").batch(finding).values()))[0, 3])
     # Shards differ between ranks, so there no rank can know that the others would stop too.
-    steps = {(tmp_path / f"sick.{rank}").read_text().split()[0] for rank in (0, 1)}
+    steps = {(directory / f"sick.{rank}").read_text().split()[0] for rank in (0, 1)}
     assert steps == {"20" if "fsdp" in kind else "12"}
 
 

@@ -1,7 +1,8 @@
-"""One script for every rank: `torch_job.py KIND DIRECTORY`. It trains without Beholder, with it, and with a NaN."""
+"""One script for every rank: `torch_job.py DIRECTORY KIND...`. It trains without Beholder, with it, and with a NaN."""
 
 import hashlib
 import sys
+from itertools import product
 from pathlib import Path
 
 import lightning
@@ -12,7 +13,7 @@ from torch import nn
 from beholder_hooks import Beholder
 from beholder_hooks.torch import BeholderCallback
 
-KIND, DIRECTORY = sys.argv[1], Path(sys.argv[2])
+DIRECTORY, KINDS = Path(sys.argv[1]), sys.argv[2:]
 PARTS = ("plain", "watched", "sick")
 
 
@@ -28,21 +29,21 @@ def loss_of(model, part, rank, step):
     return model(x).square().mean()
 
 
-def save(model, part, rank, steps):
+def save(model, kind, part, rank, steps):
     values = (getattr(each, "_local_tensor", each).detach().clone().numpy().tobytes() for each in model.parameters())
-    (DIRECTORY / f"{part}.{rank}").write_text(f"{steps} {hashlib.sha256(b''.join(values)).hexdigest()}")
+    (DIRECTORY / kind / f"{part}.{rank}").write_text(f"{steps} {hashlib.sha256(b''.join(values)).hexdigest()}")
 
 
-def own_loop(part):
+def own_loop(kind, part):
     model, rank = network(), dist.get_rank()
-    if KIND == "ddp":
+    if kind == "ddp":
         model = torch.compile(nn.parallel.DistributedDataParallel(model), backend="eager")
-    elif KIND == "fsdp2":
+    elif kind == "fsdp2":
         dist.fsdp.fully_shard(model, mesh=dist.device_mesh.init_device_mesh("cpu", (2,)))
     else:
         model = dist.fsdp.FullyShardedDataParallel(model, device_id=torch.device("cpu"), use_orig_params=True)
     optimizer = torch.optim.Adam(model.parameters(), 1e-2)
-    beholder = part != "plain" and Beholder(DIRECTORY / part, model, on_finding="stop", strict=True)
+    beholder = part != "plain" and Beholder(DIRECTORY / kind / part, model, on_finding="stop", strict=True)
     for step in range(20):
         optimizer.zero_grad()
         (loss := loss_of(model, part, rank, step)).backward()
@@ -53,13 +54,13 @@ def own_loop(part):
                 break
     if beholder:
         beholder.close()
-    save(model, part, rank, step + 1)
+    save(model, kind, part, rank, step + 1)
 
 
 class Module(lightning.LightningModule):
-    def __init__(self, part):
+    def __init__(self, kind, part):
         super().__init__()
-        self.net, self.part = network(), part
+        self.net, self.kind, self.part = network(), kind, part
 
     def training_step(self, batch):
         return loss_of(self.net, self.part, self.global_rank, self.global_step)
@@ -68,27 +69,28 @@ class Module(lightning.LightningModule):
         return torch.optim.Adam(self.parameters(), 1e-2)
 
     def on_train_end(self):
-        save(self, self.part, self.global_rank, self.global_step)
+        save(self, self.kind, self.part, self.global_rank, self.global_step)
 
 
-def with_lightning(part):
-    callbacks = [BeholderCallback(DIRECTORY / part, on_finding="stop", strict=True)] * (part != "plain")
+def with_lightning(kind, part):
+    callbacks = [BeholderCallback(DIRECTORY / kind / part, on_finding="stop", strict=True)] * (part != "plain")
     quiet = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False)
-    strategy = KIND.removeprefix("lightning_")
+    strategy = kind.removeprefix("lightning_")
     trainer = lightning.Trainer(
         accelerator="cpu", devices=2, strategy=strategy, max_steps=20, callbacks=callbacks, **quiet
     )
-    trainer.fit(Module(part), torch.utils.data.DataLoader(range(100)))
+    trainer.fit(Module(kind, part), torch.utils.data.DataLoader(range(100)))
 
 
 if __name__ == "__main__":
-    if KIND.startswith("lightning"):
-        for part in PARTS:
-            with_lightning(part)
+    if KINDS[0].startswith("lightning"):
+        for kind, part in product(KINDS, PARTS):
+            with_lightning(kind, part)
     else:
         import torch.distributed.fsdp
 
         dist.init_process_group("gloo")
-        for part in PARTS:
-            own_loop(part)
+        for kind, part in product(KINDS, PARTS):
+            own_loop(kind, part)
+            torch.compiler.reset()
         dist.destroy_process_group()
