@@ -1,5 +1,7 @@
 """Late in a run of short steps, most steps take a short way. It must tell what the long way tells."""
 
+from itertools import count
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,8 +9,11 @@ import pytest
 
 from beholder_hooks import Beholder, read_run
 from beholder_hooks.core.training import norm_meter
+from beholder_hooks.core.training.messages import LiveFrame
+from beholder_hooks.core.training.worker_link import WorkerLink
 from tests.jax.jobs import Recipe, batches, in_linen, in_nnx, on_tape, slowly
 from tests.support.stretches import both_ways, counting_long_ways
+from tests.support.watching import configure, until, watching
 
 FAULT = 301
 
@@ -56,3 +61,24 @@ def test_a_queued_step_never_gets_the_figures_of_another(logdir, habit):
         known = ~np.isnan(trace[key])
         assert known.mean() > 0.8 and known[-20:].all()
         np.testing.assert_allclose(trace[key][known], truth[known], rtol=1e-4)
+
+
+def test_a_picture_of_a_queued_step_is_passed_on_when_it_arrives_and_not_with_the_next(logdir, monkeypatch):
+    configure(logdir, fps=2.5)  # one in 40 steps, and so most are far from a keyframe
+    delays, post, steps = [], WorkerLink._post, count()
+
+    def note(link, message):
+        if isinstance(message, LiveFrame) and message.step > 256:  # after the early captures
+            delays.append(beholder._engine._steps.last - message.step)
+        post(link, message)
+
+    def update():
+        loss, weights = slowly((1.0, {"w": jnp.full(4, float(next(steps)))}), 10)
+        tick()
+        beholder.update(loss=loss, weights=weights)
+        jax.block_until_ready(weights)
+
+    monkeypatch.setattr(WorkerLink, "_post", note)
+    with counting_long_ways() as (tick, _), Beholder(logdir, strict=True) as beholder, watching(logdir, "weights/w"):
+        until(lambda: sum(map(bool, delays)) >= 4, update, seconds=120)
+    assert max(delays) <= 12

@@ -239,7 +239,7 @@ class Engine:
         parts = self._take, self._steps, self._catalog, self._figures, self._checks.ration
         setting = Setting(*parts, channel, self.guard, self._now, self._end_stretch)
         forget = partial(self._investigator.forget, is_thorough) if self._investigator else None
-        if bounds := bounds_of(setting, self._schedule, self._stepped_at, self._seconds):
+        if bounds := bounds_of(setting, self._schedule, self._stepped_at, self._seconds, self._sink.awaits_transfers):
             self.stretch = open_stretch(setting, bounds, loss, forget)
         if self.stretch and self._backward:
             self._backward.shortcut = self.stretch.gradients

@@ -16,6 +16,10 @@ class Sink(Protocol):
     def channel(self) -> Channel | None:
         """To a worker, for steps that cannot afford these calls."""
 
+    @property
+    def awaits_transfers(self) -> bool:
+        """Whether a message is held back, until an `exchange` finds that its copies have arrived."""
+
     def send(self, message: Message, transfers: Sequence[Transfer] = ()) -> None:
         """`transfers` are the copies from a device that must arrive before the message is read."""
 

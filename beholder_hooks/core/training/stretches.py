@@ -11,13 +11,18 @@ from beholder_hooks.core.training.schedule import Schedule
 from beholder_hooks.core.training.stretch import Bounds, Setting, Stretch
 
 _LEAD = 1.2  # steps before a capture is due, at which a stretch ends: the capture may have to be opened ahead
+_TRANSFER_SECONDS = 0.1  # the longest stretch while a picture is on its way: only the long way passes one on
 
 
-def bounds_of(setting: Setting, schedule: Schedule, stepped_at: float, seconds: float) -> Bounds | None:
+def bounds_of(
+    setting: Setting, schedule: Schedule, stepped_at: float, seconds: float, awaits_transfers: bool
+) -> Bounds | None:
     """After a step of so many seconds. None if a capture is near."""
     last, stride = setting.steps.last, setting.steps.next - setting.steps.last
     count = schedule.calm_steps(setting.take.updates - 1, last, stride) if stride > 0 else 0
     until = schedule.due_at - _LEAD * seconds
+    if awaits_transfers:
+        until = min(until, stepped_at + _TRANSFER_SECONDS)
     return Bounds(stepped_at, until, count) if count > 0 and setting.now() < until else None
 
 

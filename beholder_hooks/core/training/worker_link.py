@@ -37,6 +37,10 @@ class WorkerLink:
         worker = Worker(logdir, options, clock, self.channel, end_within=0.8 * _CLOSE_WAIT)
         self._thread = threading.Thread(target=worker.run, name="beholder", daemon=True)
 
+    @property
+    def awaits_transfers(self) -> bool:
+        return bool(self._in_flight)
+
     def send(self, message: Message, transfers: Sequence[Transfer] = ()) -> None:
         if not self._admits(message):
             return
