@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from beholder_hooks import Beholder, read_run
 from beholder_hooks.core.measure import backends
+from beholder_hooks.core.training import canaries
 from beholder_hooks.jax import survey
 from beholder_hooks.tf import backend as tf_backend
 from beholder_hooks.torch import backend as torch_backend
@@ -122,7 +123,8 @@ class Queued:
         self.future = Future()
 
 
-def test_a_check_that_is_queued_on_a_device_is_read_later_and_dated_rightly(logdir):
+def test_a_check_that_is_queued_on_a_device_is_read_later_and_dated_rightly(logdir, monkeypatch):
+    monkeypatch.setattr(canaries, "_LOSS_WAIT", 0.01)  # each census waits in vain
     losses = [Queued() for _ in range(60)]
     with Beholder(logdir, strict=True) as beholder:
         for step, loss in enumerate(losses):

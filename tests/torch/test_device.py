@@ -16,12 +16,15 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from beholder_hooks import Beholder, BeholderWarning, read_run
 from beholder_hooks.core.files.folder import Folder
 from beholder_hooks.core.store import frame_files
+from beholder_hooks.core.training import budget, capture
 from beholder_hooks.core.training.canaries import Canaries
 from beholder_hooks.core.training.guard import Guard
+from beholder_hooks.core.training.messages import LiveFrame
+from beholder_hooks.core.training.worker_link import WorkerLink
 from beholder_hooks.torch import backend
 from tests.support.device import Device
 from tests.support.finding_jobs import Apply
-from tests.support.watching import live, until, watching
+from tests.support.watching import configure, live, until, watching
 
 FAULT = 21
 
@@ -94,6 +97,31 @@ def test_every_long_step_gets_a_true_frame_without_holding_the_device_up(logdir,
     assert len([at for at in run.steps if at > first]) >= 3
     for at in run.steps[:-1]:
         np.testing.assert_array_equal(run.frame(at)[name].sample, truth[at])
+
+
+def test_a_frame_pays_for_each_copy_that_it_queues_on_the_device(logdir, device, monkeypatch):
+    model, copies, send = network(), [], WorkerLink.send
+
+    def note(link, message, transfers=()):
+        copies.append(len(transfers) * isinstance(message, LiveFrame))
+        send(link, message, transfers)
+
+    def step():
+        device.queue(0.01, launch=0.001)
+        beholder.update()
+
+    monkeypatch.setattr(WorkerLink, "send", note)
+    monkeypatch.setattr(capture, "TRANSFER_SECONDS", 0.002)  # far above the costs that are timed
+    monkeypatch.setattr(Folder, "intervals", replace(Folder.intervals, lease=1e6))
+    configure(logdir, fps=60)
+    names = [f"weights/{name}" for name, _ in model.named_parameters()]
+    with Beholder(logdir, model, health="off", strict=True) as beholder, watching(logdir, *names):
+        until(lambda: sum(copies) and beholder._engine._take.updates > 256, step)
+        started, before = device.now(), sum(copies)
+        for _ in range(1000):
+            step()
+        seconds = device.now() - started + 1  # the account saves up for a second
+    assert 0 < (sum(copies) - before) * 0.002 <= 1.2 * budget.LIVE_SHARE * seconds
 
 
 def test_if_waiting_would_leave_the_device_idle_while_data_loads_we_seldom_wait(logdir, device):

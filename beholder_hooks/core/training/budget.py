@@ -6,6 +6,7 @@ from statistics import median
 
 LIVE_SHARE = 0.033  # on top of the unwatched costs, which stay under `overhead`
 HANDOVER_SECONDS = 4e-4  # of a frame, which no timer sees: the worker wakes, and training waits for the GIL
+TRANSFER_SECONDS = 2e-4  # likewise, of one copy behind queued work: the device makes it, and a later step collects it
 # Shares of `overhead`. The rest is left for start-up, for the cheap canaries, for polling, and for the caches that
 # we disturb.
 KEYFRAME_SHARE, CENSUS_SHARE, CANARY_SHARE, NORM_SHARE = 0.04, 0.08, 0.08, 0.03

@@ -23,6 +23,7 @@ from beholder_hooks.core.measure import measuring
 from beholder_hooks.core.measure.backends import Slices, Transfer
 from beholder_hooks.core.measure.tensor_reader import TensorReader
 from beholder_hooks.core.measure.tensors import Tensor
+from beholder_hooks.core.training.budget import TRANSFER_SECONDS
 from beholder_hooks.core.training.catalog import Catalog
 from beholder_hooks.core.training.guard import Guard
 from beholder_hooks.core.training.plan import Depth, Plan
@@ -163,6 +164,7 @@ class Capture:
     def _start_copy(self, reader: TensorReader, snapshot: Snapshot, slices: Slices) -> np.ndarray:
         if started := reader.backend.start_copy(reader.array, slices, reader.scale):
             snapshot.transfers.append(started[1])
+            self.stopwatch.total += TRANSFER_SECONDS
             return started[0]
         self.stopwatch.wait(partial(reader.backend.wait, reader.array))
         return reader.copy(slices)
