@@ -39,6 +39,22 @@ def _conv(inputs: int, outputs: int, size: int, stride: int) -> list[nn.Module]:
     return [nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False), nn.BatchNorm2d(outputs)]
 
 
+def _resnet(widths: list[int], classes: int) -> nn.Module:
+    stem = [*_conv(3, widths[0], 7, 2), nn.ReLU(True), nn.MaxPool2d(3, 2, 1)]
+    head = [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(widths[-1], classes)]
+    return nn.Sequential(*stem, *map(Block, widths, widths[1:]), *head)
+
+
+class Encoder(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.embedding, self.head = nn.Embedding(100, width), nn.Linear(width, 10)
+        self.layers = nn.TransformerEncoder(nn.TransformerEncoderLayer(width, 4, 4 * width, batch_first=True), 2)
+
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        return self.head(self.layers(self.embedding(tokens)).mean(1))
+
+
 class Gpt2(nn.Module):
     def __init__(self, **sizes: int) -> None:
         from transformers import GPT2Config, GPT2LMHeadModel
@@ -76,8 +92,11 @@ def build(name: str) -> nn.Module:
         hidden = [layer for pair in pairwise(widths) for layer in (nn.Linear(*pair), nn.ReLU())]
         return Classifier(nn.Sequential(*hidden, nn.Linear(widths[-1], 10)), (64, 64))
     if name == "resnet18":
-        widths = [64, 64, 64, 128, 128, 256, 256, 512, 512]
-        stem = [*_conv(3, 64, 7, 2), nn.ReLU(True), nn.MaxPool2d(3, 2, 1)]
-        head = [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 1000)]
-        return Classifier(nn.Sequential(*stem, *map(Block, widths, widths[1:]), *head), (8, 3, 64, 64))
+        return Classifier(_resnet([64, 64, 64, 128, 128, 256, 256, 512, 512], 1000), (8, 3, 64, 64))
+    if name == "resnet6":
+        return Classifier(_resnet([16, 16, 32], 10), (32, 3, 32, 32))
+    if name == "encoder":
+        model = Classifier(Encoder(64), (16, 32))
+        model.images = torch.randint(100, (16, 32))
+        return model
     return Gpt2()

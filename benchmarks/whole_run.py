@@ -26,7 +26,7 @@ from slowdowns import RARE, Pair, slowdown
 from stopped_clock import BLOCK_SECONDS, StoppedClock
 
 Update = Callable[[Any], object]
-_MODELS = ("quick", "small", "medium", "wide", "resnet18", "gpt2")
+_MODELS = ("quick", "short", "small", "resnet6", "encoder", "medium", "resnet18", "wide", "gpt2")
 
 
 @contextmanager

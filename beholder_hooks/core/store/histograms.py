@@ -7,8 +7,7 @@ newest event file of a run, so a file of ours beside the user's would hide their
 import struct
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from math import hypot, inf, isfinite, log, sqrt
-from typing import Any
+from math import hypot, isfinite, log, sqrt
 
 import numpy as np
 
@@ -19,6 +18,8 @@ from beholder_hooks.core.data.options import Options
 from beholder_hooks.core.data.sources import GRADIENTS, LOSS
 from beholder_hooks.core.files.checksums import checksum
 from beholder_hooks.core.files.folder import Folder
+from beholder_hooks.core.store import event_messages
+from beholder_hooks.core.store.event_messages import Histogram, scalar
 
 RUN = "beholder"
 BUCKETS = 30
@@ -51,76 +52,45 @@ class Pace:
 
 
 class EventFile:
-    """With TensorBoard's own messages. Importing tensorboardX imports torch, even into a job that does not use it."""
-
     def __init__(self, logdir: Folder) -> None:
-        # Imported here, so that readers of a store need not load it.
-        from tensorboard.compat.proto.event_pb2 import Event
-
         self.bytes = 0
-        self._event = Event
-        self._log = (logdir / RUN).log("events.out.tfevents", self._record(Event(file_version="brain.Event:2")))
+        self._log = (logdir / RUN).log("events.out.tfevents", _record(event_messages.first_event()))
 
     def add_census(self, census: Census, losses: np.ndarray, wall_time: float) -> None:
-        event = self._event(step=census.step, wall_time=wall_time)
-        for name, measure in census.measures.items():
-            _add_distribution(event.summary, name, measure.health, measure.sample)
+        values = [each for name, m in census.measures.items() for each in _distribution(name, m.health, m.sample)]
         if losses.size:
-            _add_distribution(event.summary, LOSS, health.of_piece(losses), losses)
-        estimated = any(measure.health.estimated for measure in census.of(GRADIENTS))
-        for tag, value in _gradient_norms(census):
-            _add_scalar(event.summary, tag, value)
-            if estimated:
-                event.summary.value[-1].metadata.summary_description = _ESTIMATED
-        self._append(event)
+            values += _distribution(LOSS, health.of_piece(losses), losses)
+        remark = _ESTIMATED * any(measure.health.estimated for measure in census.of(GRADIENTS))
+        values += (scalar(tag, value, remark) for tag, value in _gradient_norms(census))
+        self._append(event_messages.event(census.step, wall_time, values))
 
     def add_update(self, step: int, ratios: Mapping[str, float], wall_time: float) -> None:
-        event = self._event(step=step, wall_time=wall_time)
-        for layer, ratio in _of_layers(ratios).items():
-            _add_scalar(event.summary, f"update_ratio/{layer}", ratio)
-        self._append(event)
+        values = (scalar(f"update_ratio/{layer}", ratio) for layer, ratio in _of_layers(ratios).items())
+        self._append(event_messages.event(step, wall_time, values))
 
-    def _append(self, event: Any) -> None:
-        record = self._record(event)
+    def _append(self, event: bytes) -> None:
+        record = _record(event)
         self._log.append(record)
         self.bytes += len(record)
 
-    def _record(self, event: Any) -> bytes:
-        data = event.SerializeToString()
-        return b"".join(part + checksum(part) for part in (struct.pack("<Q", len(data)), data))
+
+def _record(event: bytes) -> bytes:
+    return b"".join(part + checksum(part) for part in (struct.pack("<Q", len(event)), event))
 
 
-def _add_scalar(summary: Any, tag: str, value: float) -> None:
-    summary.value.add(tag=_text(tag), simple_value=value if not abs(value) > 3.4e38 else value * inf)
-
-
-def _text(tag: str) -> str:
-    return tag.encode(errors="replace").decode()
-
-
-def _add_distribution(summary: Any, name: str, pill: Health, sample: np.ndarray) -> None:
+def _distribution(name: str, pill: Health, sample: np.ndarray) -> Iterator[bytes]:
     """Range and moments are the pill's; the buckets are of the sample, scaled up."""
-    if not pill.finite:
+    if not (count := pill.finite):
         return
-    _add_scalar(summary, f"histograms/{name}/mean", pill.mean)
-    _add_scalar(summary, f"histograms/{name}/stddev", sqrt(pill.variance))
     sampled = f"From a sample of {sample.size:,} values." if sample.size < pill.count else ""
-    for value in summary.value[-2:] if pill.estimated else ():
-        value.metadata.summary_description = sampled
+    yield scalar(f"histograms/{name}/mean", pill.mean, sampled * pill.estimated)
+    yield scalar(f"histograms/{name}/stddev", sqrt(pill.variance), sampled * pill.estimated)
     finite = sample[np.isfinite(sample)] if pill.non_finite else sample
-    if not finite.size or not isfinite(pill.max - pill.min):
-        return
-    limits, counts = buckets(finite, pill.min, pill.max, BUCKETS)
-    histogram = summary.value.add(tag=_text(f"histograms/{name}/values")).histo
-    if sampled:
-        summary.value[-1].metadata.summary_description = sampled
-    histogram.min, histogram.max, histogram.num = pill.min, pill.max, pill.finite
-    histogram.sum, histogram.sum_squares = (
-        pill.mean * pill.finite,
-        (pill.variance + pill.mean * pill.mean) * pill.finite,
-    )
-    histogram.bucket_limit.extend(limits)
-    histogram.bucket.extend((counts * (pill.finite / finite.size)).tolist())
+    if finite.size and isfinite(pill.max - pill.min):
+        limits, counts = buckets(finite, pill.min, pill.max, BUCKETS)
+        sums = pill.mean * count, (pill.variance + pill.mean * pill.mean) * count
+        figures = Histogram(pill.min, pill.max, count, *sums, limits, (counts * (count / finite.size)).tolist())
+        yield event_messages.histogram(f"histograms/{name}/values", figures, sampled)
 
 
 def buckets(values: np.ndarray, low: float, high: float, count: int) -> tuple[list[float], np.ndarray]:
