@@ -39,6 +39,8 @@ class TorchBackend(Backend):
         if array.is_xla:
             raise TypeError("torch-XLA is not supported, because reading a tensor would make it compile again")
         array = array.detach().dequantize() if array.is_quantized else array.detach()
+        if _is_freed(array):
+            raise ValueError("its memory has been freed")
         return np.from_dlpack(array) if _suits_numpy(array) else array  # which slices in a fraction of torch's time
 
     def dtype(self, array: Any) -> str:
@@ -180,11 +182,14 @@ def _event_behind(array: Any) -> Any:
 
 
 def _suits_numpy(array: Any) -> bool:
-    """FSDP frees the memory of a tensor that keeps its shape, and NumPy would read it all the same."""
     is_plain = type(array) is torch.Tensor and array.layout == torch.strided and array.dtype in _WIDE
-    return (
-        is_plain and array.is_cpu and not (array.is_neg() or array.is_nested) and array.untyped_storage().nbytes() > 0
-    )
+    return is_plain and array.is_cpu and not (array.is_neg() or array.is_nested) and array.numel() > 0
+
+
+def _is_freed(array: Any) -> bool:
+    """FSDP frees the memory of a tensor that keeps its shape. Reading that would kill the process."""
+    is_plain = type(array) is torch.Tensor and array.layout == torch.strided and not array.is_nested
+    return is_plain and array.numel() > 0 and not array.untyped_storage().nbytes()
 
 
 def _few_mean(array: Any) -> float:

@@ -133,12 +133,15 @@ def test_training_is_bit_identical_and_a_pause_shows_its_last_step(logdir):
     assert watched == trained(False, 200)[0]
 
 
-def test_a_tensor_whose_memory_has_been_freed_is_not_read(logdir):
-    freed = torch.ones(1000, 1000)
-    freed.untyped_storage().resize_(0)
-    with pytest.warns(UserWarning, match="freed"), Beholder(logdir) as beholder:
-        beholder.update(arrays={"kept": torch.ones(3), "freed": freed})
-    assert list(read_run(logdir).frame(0)) == ["arrays/kept"]
+@pytest.mark.parametrize("size", [2, 100, 1000])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int64])
+def test_a_tensor_whose_memory_has_been_freed_is_not_read(logdir, size, dtype):
+    gone = torch.ones(size, size, dtype=dtype)
+    with pytest.warns(UserWarning, match="freed|unallocated"), Beholder(logdir) as beholder:
+        for step in range(3):
+            beholder.update(arrays={"gone": gone, "kept": torch.ones(3)})
+            gone.untyped_storage().resize_(0) if not step else None
+    assert list(read_run(logdir).frame(2)) == ["arrays/kept"]
 
 
 @pytest.mark.parametrize("fault", [False, True])
