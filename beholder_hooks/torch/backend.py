@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from math import hypot
+from math import hypot, inf
 from typing import Any
 
 import numpy as np
 import torch
+from torch.linalg import vector_norm
 
 from beholder_hooks.core.data import health
 from beholder_hooks.core.data.health import Health
@@ -19,6 +20,7 @@ from beholder_hooks.core.measure.backends import (
     Pending,
     Slices,
     Transfer,
+    figure_of,
     pieces,
     real,
 )
@@ -27,6 +29,7 @@ from beholder_hooks.torch import sparse
 # NumPy has no bfloat16 or float8, so those become float32.
 _KEPT = {torch.float32, torch.float64, torch.complex64, torch.complex128, torch.bool}
 _FEW_VALUES = 1024  # plain Python gets through these before torch has warmed up
+_LEAST_NORM = 1e-12
 _WIDE = (torch.float32, torch.float64)
 _SEARCHABLE = (*_WIDE, torch.float16, torch.bfloat16)
 
@@ -115,7 +118,7 @@ class TorchBackend(Backend):
             array = array._values() if array.is_sparse else array.values()
         if array.numel() > GAUGE_VALUES:
             array = next(pieces(array, GAUGE_VALUES))
-        return _figure(torch.linalg.vector_norm(_widened(array)))
+        return _figure(vector_norm(_widened(array)))
 
     def mean(self, array: Any) -> float | Pending:
         return _figure(array if array.ndim == 0 else _widened(array).mean())
@@ -125,13 +128,15 @@ class TorchBackend(Backend):
             array = array.coalesce()._values() if array.is_sparse else array.values()
         if _suits_numpy(array):
             return NUMPY.norm(np.from_dlpack(array), sampled)
-        return _figure(torch.linalg.vector_norm(array, dtype=None if array.itemsize > 2 else torch.float32)), False
+        return _figure(vector_norm(array, dtype=None if array.itemsize > 2 else torch.float32)), False
 
     def shortcut(self, array: Any, signed: bool) -> Callable[[Any], float] | None:
         plain = type(array) in (torch.Tensor, torch.nn.Parameter) and array.layout == torch.strided
-        if not (plain and array.is_cpu and array.is_floating_point() and array.numel() <= _FEW_VALUES):
+        if not (plain and array.is_cpu and array.is_floating_point()):
             return None
-        return _few_mean if signed else _few_norm
+        if array.numel() <= _FEW_VALUES:
+            return _few_mean if signed else _few_norm
+        return _rough_norm if array.numel() <= GAUGE_VALUES and array.itemsize > 1 and not signed else None
 
     def shard_note(self, array: Any) -> str:
         placements = getattr(array, "placements", ())
@@ -204,6 +209,13 @@ def _few_norm(array: Any) -> float:
         return hypot(*array.tolist())
     except TypeError:  # it is no vector
         return hypot(*array.detach().reshape(-1).tolist())
+
+
+def _rough_norm(array: Any) -> Any:
+    """In the array's own type, unless its squares are out of that type's range."""
+    if array.untyped_storage().nbytes() and _LEAST_NORM < (norm := vector_norm(array.data).item()) < inf:
+        return norm
+    return figure_of(array, signed=False)
 
 
 def _figure(scalar: Any) -> float | Pending:

@@ -40,7 +40,8 @@ def both_ways(folder, job):
         runs.append(read_run(folder / str(allowed)))
     plain, quick = (run.trace() for run in runs)
     assert len(long_ways) < 0.75 * len(quick["step"])
-    for key in ("step", "loss", "learning_rate", "loss_given"):
+    assert quick.keys() == plain.keys()
+    for key in ("step", "learning_rate", *(key for key in plain if key.startswith("loss"))):
         np.testing.assert_array_equal(quick[key], plain[key], key)
     exact = ~(quick["gradient_norm_estimated"] | plain["gradient_norm_estimated"])
     np.testing.assert_allclose(quick["gradient_norm"][exact], plain["gradient_norm"][exact], rtol=1e-5)

@@ -28,18 +28,22 @@ def short_start(monkeypatch):
 
 
 class Net(nn.Module):
-    def __init__(self):
+    def __init__(self, bias):
         super().__init__()
-        self.first, self.drop, self.last = nn.Linear(64, 32), nn.Dropout(0.1), nn.Linear(32, 10)
+        self.first, self.drop, self.last = nn.Linear(64, 32, bias), nn.Dropout(0.1), nn.Linear(32, 10)
 
     def forward(self, x, floor):
         return self.last((self.drop(self.first(x)).square() + floor).sqrt())
 
 
-def job(fault="", order="after", every=1, number=lambda step: None, clip=False):
+def in_parts(loss):
+    return {"most": loss * 0.75, "rest": loss.item() / 4}
+
+
+def job(fault="", order="after", every=1, number=lambda step: None, clip=False, bias=True, named=lambda loss: loss):
     def run(logdir, tick):
         torch.manual_seed(0)
-        model = Net()
+        model = Net(bias)
         optimizer = torch.optim.Adam(model.parameters(), 1e-2)
         schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.999)
         with Beholder(logdir, model, strict=True) as beholder:
@@ -54,7 +58,7 @@ def job(fault="", order="after", every=1, number=lambda step: None, clip=False):
                     nn.utils.clip_grad_norm_(model.parameters(), 0.01)
                 tick()
                 if order == "before":
-                    beholder.update(step=number(step), loss=loss)
+                    beholder.update(step=number(step), loss=named(loss))
                 if now == "nan in optimizer":
                     optimizer.param_groups[0]["lr"] = math.nan
                 if step % every == every - 1:
@@ -63,7 +67,7 @@ def job(fault="", order="after", every=1, number=lambda step: None, clip=False):
                     if fault != "not cleared" or step < 270:
                         optimizer.zero_grad()
                 if order == "after":
-                    beholder.update(step=number(step), loss=loss)
+                    beholder.update(step=number(step), loss=named(loss))
 
     return run
 
@@ -77,8 +81,11 @@ def job(fault="", order="after", every=1, number=lambda step: None, clip=False):
         {"every": 3, "order": "before"},
         {"clip": True},
         {"number": lambda step: 1000 + 5 * step + 2 * (step > 333)},
+        {"bias": False},
+        {"named": in_parts},
+        {"named": lambda loss: {"total": loss, "odd": loss.item() if int(loss * 1e4) % 2 else None}},
     ],
-    ids=["plain", "update first", "accumulated", "both", "clipped", "numbered"],
+    ids=["plain", "update first", "accumulated", "both", "clipped", "numbered", "no bias", "parts", "total"],
 )
 def test_a_healthy_run_has_the_same_trace(tmp_path, settings):
     run = both_ways(tmp_path, job(**settings))
@@ -96,8 +103,9 @@ def test_a_healthy_run_has_the_same_trace(tmp_path, settings):
         ("spike", "loss_spike", ""),
     ],
 )
-def test_a_late_fault_has_its_step_and_cause(tmp_path, fault, kind, operation):
-    run = both_ways(tmp_path, job(fault))
+@pytest.mark.parametrize("settings", [{}, {"bias": False}, {"named": in_parts}], ids=["plain", "no bias", "parts"])
+def test_a_late_fault_has_its_step_and_cause(tmp_path, fault, kind, operation, settings):
+    run = both_ways(tmp_path, job(fault, **settings))
     (finding,) = run.findings()
     assert (finding.kind, finding.first_step, finding.operation) == (kind, FAULT, operation)
     assert FAULT in run.steps

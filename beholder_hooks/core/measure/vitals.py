@@ -55,9 +55,9 @@ class Vitals:
         """A gradient that a backward pass reaches last."""
         return None
 
-    def size(self) -> int:
-        """About how many values the gradients have."""
-        return 0
+    def size(self) -> tuple[int, int]:
+        """About how many gradients there are, and how many values they have."""
+        return 0, 0
 
     def passed(self, step: int) -> None:
         """A backward pass of that step is ending, or has ended."""

@@ -21,7 +21,7 @@ from beholder_hooks.core.data.sources import ARRAYS, GRADIENTS, LOSS, WEIGHTS, i
 from beholder_hooks.core.measure import backends
 from beholder_hooks.core.measure.backends import GAUGE_VALUES, Pending
 from beholder_hooks.core.measure.losses import Sum
-from beholder_hooks.core.measure.norms import ArrayNorms
+from beholder_hooks.core.measure.norms import ArrayNorms, size_of
 from beholder_hooks.core.measure.tensor_reader import TensorReader
 from beholder_hooks.core.measure.tensors import Tensor, first_array
 from beholder_hooks.core.training.catalog import Catalog
@@ -31,6 +31,7 @@ from beholder_hooks.core.training.guard import Guard
 SECOND_GRADIENT = "second gradient"
 SURGE = 30  # a loss or gradient this many times its earlier level asks for a census
 _MOST_PENDING, _MOST_TRIPS, _MOST_LOSSES = 256, 64, 1000
+_FEW_WEIGHTS = 1024
 _LOSS_WAIT = 1.0  # seconds: a framework's thread reports the loss, and it may never do so
 _LARGEST = sys.float_info.max
 
@@ -57,7 +58,9 @@ class Canary:
             return None
         if type(array) is not self.type:
             signed = self.source == LOSS
-            shortcut = backends.shortcut_for(array, signed)
+            # A larger weight's would be dear at every step, and too rough to tell that the weight has changed.
+            is_quick = self.source != WEIGHTS or size_of(array) <= _FEW_WEIGHTS
+            shortcut = backends.shortcut_for(array, signed) if is_quick else None
             self.gauge = shortcut or partial(backends.figure_of, signed=signed)
             self.type, self.cheap = type(array), shortcut is not None
         return self.gauge(array)

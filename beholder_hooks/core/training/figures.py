@@ -32,6 +32,7 @@ class StepFigures:
         self.vitals, self._handed = catalog.adapter.vitals, catalog.handed
         self.meter = NormMeter(self.vitals, options.overhead, now, guard) if self.vitals and self._checks else None
         self.handed_meter = HandedMeter(catalog, options.overhead, now, guard) if self._checks else None
+        self.has_parts = False  # the latest loss was a mapping
         self._losses: list[Figure] = []  # of the step's earlier batches
         self._loss_type: type = float  # one that is known to be no mapping; asking that takes microseconds
 
@@ -54,6 +55,7 @@ class StepFigures:
         parts = rate = scale = norms = None
         if type(loss) is not self._loss_type:
             loss, parts = self._split(loss)
+        self.has_parts = parts is not None
         figure = None if loss is None else self._read_loss(take, step, loss)
         try:
             if self._losses:

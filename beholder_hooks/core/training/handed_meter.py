@@ -92,8 +92,8 @@ class HandedMeter(Vitals):
                 arrays = {name: view(each) for name, each in arrays.items()}
         self._norms = ArrayNorms(arrays, self._values)
 
-    def size(self) -> int:
-        return self._values
+    def size(self) -> tuple[int, int]:
+        return len(self._paths), self._values
 
     def read(self, arrays: Mapping[str, Any], step: int, seconds: float | None) -> ArrayNorms | float | None:
         """Measures them all if the budget allows, or if the sentinels have jumped."""

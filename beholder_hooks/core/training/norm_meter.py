@@ -15,7 +15,7 @@ from beholder_hooks.core.training.guard import Guard
 
 # At first every step is measured: for about this long in all, reckoned from the model's size, and within these updates.
 _FIRST_SECONDS, _FIRST_UPDATES = 0.04, (300, 2000)
-_SECONDS_FOR_A_CALL, _SECONDS_FOR_A_VALUE = 2e-5, 1e-9
+_SECONDS_FOR_A_TENSOR, _SECONDS_FOR_A_VALUE = 5e-6, 1e-9
 _LONG_WAY = 3e-4  # seconds: a step that is measured ends a `Routine`
 _FACTORS = 5
 _JUMP = 2.0  # times the canaries' recent peak: such a step is always measured
@@ -77,7 +77,8 @@ class NormMeter:
             return size and size * self.factor
         self._measured += 1
         if self._measured == 1:
-            affordable = int(_FIRST_SECONDS / (_SECONDS_FOR_A_CALL + self._vitals.size() * _SECONDS_FOR_A_VALUE))
+            tensors, values = self._vitals.size()
+            affordable = int(_FIRST_SECONDS / (tensors * _SECONDS_FOR_A_TENSOR + values * _SECONDS_FOR_A_VALUE or 1))
             self._unrationed = min(max(affordable, _FIRST_UPDATES[0]), _FIRST_UPDATES[1])
         if seconds is not None:  # the least of late: an evaluation makes a step seem long
             self._step_seconds = min(seconds, 1.1 * self._step_seconds or seconds)

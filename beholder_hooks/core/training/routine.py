@@ -7,8 +7,8 @@ from typing import Any
 from beholder_hooks.core.data.sources import GRADIENTS, LOSS, WEIGHTS
 from beholder_hooks.core.data.trace import Row
 from beholder_hooks.core.measure.handed import Trees
-from beholder_hooks.core.measure.losses import figure_of
-from beholder_hooks.core.measure.vitals import UsualRate
+from beholder_hooks.core.measure.losses import figure_of, split
+from beholder_hooks.core.measure.vitals import Unusual, UsualRate
 from beholder_hooks.core.training.canaries import SECOND_GRADIENT
 from beholder_hooks.core.training.catalog import Given
 from beholder_hooks.core.training.stretch import Bounds, Setting, Stretch
@@ -24,6 +24,7 @@ class Routine(Stretch):
         super().__init__(setting, bounds, loss)
         canaries, figures, handed = setting.take.canaries, setting.figures, setting.figures.handed_meter
         self._usual_rate, self._forget, self._rows = rate, forget, setting.channel.rows
+        self._has_parts, self._whole_type = figures.has_parts, canaries[LOSS].type
         self._unseen: list[Row] = []  # by the loss watch and the canaries
         weights, first, second = canaries[WEIGHTS], canaries[GRADIENTS], canaries[SECOND_GRADIENT]
         self._weights: Any = (weights.read, weights.gauge) if weights.cheap and weights.read else None
@@ -62,6 +63,7 @@ class Routine(Stretch):
         if type(loss) is not self._loss_type or given[1] is not None:
             return False
         try:
+            loss, parts = self._split(loss) if self._has_parts else (loss, None)
             if loss is not None and not self._least_loss <= (loss := self._read_loss(loss)) < self._most_loss:
                 return False
             if trees or self._sentinels:
@@ -85,7 +87,7 @@ class Routine(Stretch):
             return False
         if weight is not None:
             self._weight, self._weighed = weight, step
-        row = step, loss, rate, size and size * self._factor, None, (now - self.stepped_at) / stride, bool(size), None
+        row = step, loss, rate, size and size * self._factor, None, (now - self.stepped_at) / stride, bool(size), parts
         self._rows.append((self._number, row))
         self._unseen.append(row)
         self._step, self.stepped_at, self._size, self._given, self._trees = step, now, None, given, trees
@@ -113,6 +115,12 @@ class Routine(Stretch):
     @property
     def is_past_backward(self) -> bool:
         return self._size is not None
+
+    def _split(self, named: Any) -> tuple[Any, Any]:
+        whole, parts = split(named)
+        if type(whole) is not self._whole_type or not all(type(each) is float for each in parts.values()):
+            raise Unusual
+        return whole, parts
 
     def _size_of(self, tree: Any) -> float | None:
         """Of handed gradients, from a sentinel near each end. None if that is out of the ordinary."""

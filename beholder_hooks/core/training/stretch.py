@@ -82,8 +82,8 @@ class Stretch(ABC):
         take, catalog, ration = self._setting.take, self._setting.catalog, self._setting.ration
         catalog.handed.trees = trees
         try:
-            canary = take.canaries[WEIGHTS]
-            return canary.figure(None) if is_only_canary else ration.figure(canary, now, GRADIENTS in trees)
+            canary, has_gradients = take.canaries[WEIGHTS], GRADIENTS in trees or self.is_past_backward
+            return canary.figure(None) if is_only_canary else ration.figure(canary, now, has_gradients)
         finally:
             catalog.handed.trees, self._weights_at = NO_TREES, 0.0 if is_only_canary else ration.solvent_at
 

@@ -32,14 +32,18 @@ def open_stretch(setting: Setting, bounds: Bounds, loss: Any, forget: Callable[[
     canaries, tracer, handed, vitals = take.canaries, take.examiner.tracer, figures.handed_meter, figures.vitals
     if handed is None or take.scaled or take.has_news or not canaries.are_finite or tracer.watch.spike is not None:
         return None
-    if setting.catalog.given[1] is not None or (loss is not None and type(loss) is not canaries[LOSS].type):
+    is_familiar = loss is None or type(loss) is canaries[LOSS].type or (figures.has_parts and canaries[LOSS].type)
+    if setting.catalog.given[1] is not None or not is_familiar:
         return None
-    is_handed, first, second = GRADIENTS in trees, canaries[GRADIENTS], canaries[SECOND_GRADIENT]
+    is_handed, first = GRADIENTS in trees, canaries[GRADIENTS]
     if is_handed and (vitals or not handed.sentinels):
         return None
     if canaries.were_late and not vitals:
-        return Backlog(setting, bounds, loss) if first.read is None and (handed.holds or not is_handed) else None
-    if canaries.pending or tracer.waiting or not take.on_host or (first.read and not (first.cheap and second.cheap)):
+        may_hold = first.read is None and not figures.has_parts and (handed.holds or not is_handed)
+        return Backlog(setting, bounds, loss) if may_hold else None
+    if canaries.pending or tracer.waiting or not take.on_host:
+        return None
+    if first.read and not (first.type and canaries[SECOND_GRADIENT].type):  # one has not been read yet
         return None
     meter = handed.meter if is_handed else figures.meter if first.read else None
     if meter and meter.due_at <= setting.now():

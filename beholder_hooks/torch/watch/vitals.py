@@ -55,8 +55,9 @@ class TorchVitals(Vitals):
         first = next((each for each in self._built() if each.requires_grad), None)
         return None if first is None else Tensor(GRADIENTS, holding(None), owner=holding(first))
 
-    def size(self) -> int:
-        return sum(each.numel() for each in self._built() if each.requires_grad)
+    def size(self) -> tuple[int, int]:
+        sizes = [each.numel() for each in self._built() if each.requires_grad]
+        return len(sizes), sum(sizes)
 
     def note_loss(self, loss: Any) -> None:
         """For a trainer that tells of it before the backward pass."""
