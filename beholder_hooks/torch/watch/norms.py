@@ -1,11 +1,13 @@
 """The norm of each of a step's gradients, in one call to torch and with no wait for a device."""
 
 from collections.abc import Collection, Mapping, Sequence
-from math import hypot, sqrt
+from functools import lru_cache
+from math import hypot, prod, sqrt
 from typing import Any
 
 import torch
 
+from beholder_hooks.core.data.layout import Shape
 from beholder_hooks.core.data.sources import GRADIENTS
 from beholder_hooks.torch.backend import HostCopy
 from beholder_hooks.torch.tree import is_flat_shard
@@ -97,7 +99,7 @@ class GradientNorms:
     def __init__(self, parameters: Mapping[str, Any]) -> None:
         self._names, self._parameters = tuple(parameters), tuple(parameters.values())
         self._count = 0  # of the gradients for which the rest was worked out
-        self._is_plain = self._samples = False
+        self._is_whole = self._samples = False  # each is dense, and no shard; the large ones are sampled
         self._runs = _FEWEST_RUNS
         self._dtype: Any = None
 
@@ -111,7 +113,7 @@ class GradientNorms:
         if len(present) != self._count:
             self._size_up(present, seconds)
         factors = None
-        if not self._is_plain:
+        if self._samples or not self._is_whole:
             pairs = zip(self._parameters, gradients, strict=True)
             parts = [self._part(parameter, gradient) for parameter, gradient in pairs if gradient is not None]
             present, factors = [part for part, _ in parts], [factor for _, factor in parts]
@@ -124,12 +126,14 @@ class GradientNorms:
         large = sum(each.numel() > _WHOLE for each in gradients)
         self._runs = min(max(_ALL_RUNS // (large or 1), _FEWEST_RUNS), _MOST_RUNS)
         dense = all(type(each) is torch.Tensor and each.layout == torch.strided for each in gradients)
-        self._is_plain = dense and not self._samples and not any(map(is_flat_shard, self._parameters))
+        self._is_whole = dense and not any(map(is_flat_shard, self._parameters))
         sizes = {8 if each.is_complex() else each.element_size() for each in gradients}
         self._dtype = torch.float32 if min(sizes) < 4 and max(sizes) <= 4 else None  # a half's norm would overflow
 
     def _part(self, parameter: Any, gradient: Any) -> tuple[Any, float]:
         """What is read of a gradient, and how many times larger the whole one's norm is likely to be."""
+        if self._is_whole and gradient.numel() <= _WHOLE:
+            return gradient, 1.0
         whole = gradient.numel() * (torch.distributed.get_world_size() if is_flat_shard(parameter) else 1)
         values = getattr(gradient, "_local_tensor", gradient)
         if values.layout != torch.strided:
@@ -140,12 +144,19 @@ class GradientNorms:
 
 
 def _runs(values: Any, most: int) -> Any:
+    """A copy, because torch takes twice as long over the norm of a view with gaps."""
+    layout = _layout_of_runs(values.shape, values.stride(), most)
+    return values if layout is None else values.as_strided(*layout).contiguous()
+
+
+@lru_cache(maxsize=1024)
+def _layout_of_runs(shape: Shape, strides: Shape, most: int) -> tuple[Shape, Shape] | None:
     """A few neighbours from each of many rows, at a column that moves on: rows and columns differ a lot in size."""
-    size = values.numel()
-    if sum((length - 1) * stride for length, stride in zip(values.shape, values.stride(), strict=True)) != size - 1:
-        return values  # its memory has gaps
+    size = prod(shape)
+    if sum((length - 1) * stride for length, stride in zip(shape, strides, strict=True)) != size - 1:
+        return None  # its memory has gaps
     count = min(most, size // (4 * _RUN))
-    width = size // len(values)
+    width = size // shape[0]
     rows = size // count // width  # between two runs; a stride of nearly whole rows would keep to a few columns
     stride = rows * width + max(width // count, 1) if rows and width > _RUN else size // count | 1
-    return values.as_strided(((size - _RUN) // stride + 1, _RUN), (stride, 1))
+    return ((size - _RUN) // stride + 1, _RUN), (stride, 1)
