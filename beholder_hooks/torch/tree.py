@@ -21,20 +21,21 @@ class Place(NamedTuple):
 
 def places(root: Any) -> Iterator[Place]:
     """Each module once, even if it is shared."""
-    seen = set()
-
-    def walk(place: Place) -> Iterator[Place]:
-        name, path, module, layer = place
+    seen, waiting = set(), [Place("", (), root, root)]
+    while waiting:
+        name, path, module, layer = place = waiting.pop()
+        if id(module) in seen:
+            continue
         seen.add(id(module))
         yield place
+        if not (children := list(module._modules.items())):
+            continue
         wrapped = next((_WRAPPED[kind.__name__] for kind in type(module).__mro__ if kind.__name__ in _WRAPPED), None)
-        for key, child in module._modules.items():
-            if child is not None and id(child) not in seen:
+        for key, child in reversed(children):
+            if child is not None:
                 child_name = name if key == wrapped or key in _WRAPPER_ATTRIBUTES else joined(name, key)
                 parametrized = "parametrizations" in (*path[-1:], key)
-                yield from walk(Place(child_name, (*path, key), child, layer if parametrized else child))
-
-    return walk(Place("", (), root, root))
+                waiting.append(Place(child_name, (*path, key), child, layer if parametrized else child))
 
 
 def unwrapped(module: Any) -> Any:

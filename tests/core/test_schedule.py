@@ -54,7 +54,7 @@ def test_history_stays_under_its_cap_and_keeps_its_ends_and_an_even_spread(logdi
     assert (steps[0], steps[-1]) == (0, 299) and 3 < len(steps) < 11 and 128 in steps
 
 
-@pytest.mark.parametrize(("size", "steps"), [(4, [0, 1, 2, 4, 8, 16, 32, 39]), (40_000, [0, 1, 2, 16, 39])])
+@pytest.mark.parametrize(("size", "steps"), [(4, [0, 1, 2, 4, 8, 16, 32, 39]), (40_000, [0, 1, 16, 39])])
 def test_a_model_with_many_large_tensors_has_fewer_early_captures(logdir, size, steps):
     with Beholder(logdir, overhead=1e-9, histogram_every=0, strict=True) as beholder:
         for _ in range(40):

@@ -1,7 +1,9 @@
 """A census: one step's measurements of every tensor, from which health, histograms and findings all come."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 from typing import TypeVar
 
 import numpy as np
@@ -77,12 +79,20 @@ class Census:
         return any(kind in sign.kinds for sign in self.signs_of(Watched))
 
     def of(self, source: str) -> Iterator[Measure]:
-        return (measure for name, measure in self.measures.items() if source_of(name) == source)
+        return iter(self._by_source.get(source, ()))
 
     def trip(self, source: str) -> Trip | None:
         return next((trip for trip in self.trips if trip.source == source), None)
 
+    @cached_property
+    def _by_source(self) -> Mapping[str, list[Measure]]:
+        found = defaultdict(list)
+        for name, measure in self.measures.items():
+            found[source_of(name)].append(measure)
+        return found
 
+
+@lru_cache(maxsize=4096)
 def layer_of(name: str) -> str:
     """`gradients/block.fc.weight` and `activations/block.fc` both belong to `block.fc`."""
     source, _, own = name.partition("/")

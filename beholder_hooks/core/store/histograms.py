@@ -100,7 +100,7 @@ def buckets(values: np.ndarray, low: float, high: float, count: int) -> tuple[li
         return [high], np.array([values.size])
     places = np.divide(values, width, dtype=np.float64)
     places -= low / width
-    counts = np.bincount(np.minimum(np.maximum(places, 0), count - 1).astype(np.intp), minlength=count)
+    counts = np.bincount(places.clip(0, count - 1, out=places).astype(np.intp), minlength=count)
     return [low + width * at for at in range(1, count)] + [high], counts
 
 

@@ -155,8 +155,8 @@ class Capture:
         if plan.census and SOURCES[source].measured:
             is_full = plan.census >= Depth.SAMPLED
             snapshot.measure = measuring.measure(reader, most) if is_full else measuring.measure_for_histogram(reader)
-            if snapshot.keyframe:
-                snapshot.keyframe = reader.with_details(snapshot.keyframe, _missed(snapshot.measure, snapshot.keyframe))
+            if snapshot.keyframe and (missed := _missed(snapshot.measure, snapshot.keyframe)):
+                snapshot.keyframe = reader.with_details(snapshot.keyframe, missed)
         if plan.ratios and source == WEIGHTS and tensor.trainable:
             snapshot.sample = snapshot.measure.sample if snapshot.measure else measuring.spread(reader)
         return snapshot

@@ -20,7 +20,7 @@ from beholder_hooks.core.training.stopwatch import Stopwatch
 LAST_EARLY_UPDATE = 256
 _CENSUS_SECONDS = 0.25
 _QUEUED_STEPS = 4
-_MANY_TENSORS, _SPARSE_FACTOR = 200, 4  # a large model's early updates are 0, 1, 2, 16, 128 and 256
+_MANY_TENSORS, _FEW_EARLY_UPDATES = 200, (1, 16, 128, LAST_EARLY_UPDATE)  # of a large model, after 0
 _SECONDS_FOR_A_VALUE = 1e-9  # about, in an exact census on a CPU
 _NEVER = 1 << 62
 
@@ -204,8 +204,9 @@ class Schedule:
     def _fixed_after(self, update: int) -> int:
         """The next early update. After those come the milestones: 384, 512, 768, 1,024 and so on."""
         if update < LAST_EARLY_UPDATE and not self._alarms_only:
-            factor = _SPARSE_FACTOR if self._is_large and update > 1 else 1
-            return min(factor << update.bit_length(), LAST_EARLY_UPDATE)
+            if self._is_large:
+                return next(each for each in _FEW_EARLY_UPDATES if each > update)
+            return 1 << update.bit_length()
         if self._alarms_only or not self._checks:
             return _NEVER
         stride = 1 << update.bit_length() - 2
