@@ -72,8 +72,12 @@ class Vitals:
     def usual_rate(self, measured: bool) -> UsualRate | None:
         """What takes the place of `passed` and `end_step` until `end_routine`; None if nothing can.
 
-        If the gradients are `measured`, that happens at steps which get those calls.
+        If the gradients are `measured`, `measure` may still be called, and then `pop_norms`.
         """
+        return None
+
+    def pop_norms(self) -> Norms | None:
+        """At the end of a step that has a `usual_rate`."""
         return None
 
     def end_routine(self) -> None:

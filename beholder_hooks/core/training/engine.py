@@ -222,7 +222,7 @@ class Engine:
         if self.guard.errors is not take.notes.errors:
             take.send_notes()
         self._long_ways += 1
-        if seconds < 2 * self._long_step and (self._long_ways <= _TRIES or not self._long_ways % _TRIES):
+        if self._long_ways <= _TRIES or not self._long_ways % _TRIES:
             with self.guard("trace the", "step"):
                 self._open_stretch(loss, is_thorough)
 
@@ -236,11 +236,11 @@ class Engine:
     def _open_stretch(self, loss: Any, is_thorough: bool) -> None:
         if (channel := self._sink.channel) is None or self._checks.in_lockstep:
             return
-        parts = self._take, self._steps, self._catalog, self._figures, self._checks.ration
+        parts = self._take, self._steps, self._catalog, self._figures, self._checks.ration, self._backward
         setting = Setting(*parts, channel, self.guard, self._now, self._end_stretch)
         forget = partial(self._investigator.forget, is_thorough) if self._investigator else None
         if bounds := bounds_of(setting, self._schedule, self._stepped_at, self._seconds, self._sink.awaits_transfers):
-            self.stretch = open_stretch(setting, bounds, loss, forget)
+            self.stretch = open_stretch(setting, bounds, loss, forget, self._seconds)
         if self.stretch and self._backward:
             self._backward.shortcut = self.stretch.gradients
 

@@ -14,7 +14,7 @@ from beholder_hooks.core.data.sources import GRADIENTS
 from beholder_hooks.core.measure import backends, trees
 from beholder_hooks.core.measure.norms import ALWAYS_READ, ArrayNorms, size_of
 from beholder_hooks.core.measure.trees import Path
-from beholder_hooks.core.measure.vitals import Vitals
+from beholder_hooks.core.measure.vitals import Unusual, Vitals
 from beholder_hooks.core.training.catalog import Catalog
 from beholder_hooks.core.training.guard import Guard
 from beholder_hooks.core.training.norm_meter import NormMeter
@@ -86,11 +86,16 @@ class HandedMeter(Vitals):
         return _Held(self, self.is_computed, arrays, step, seconds)
 
     def measure(self, seconds: float) -> None:
-        view, arrays = self._view, self._arrays
-        if view is not None:
-            with suppress(AttributeError):  # one is of another kind now
-                arrays = {name: view(each) for name, each in arrays.items()}
-        self._norms = ArrayNorms(arrays, self._values)
+        self._norms = self._measured(self._arrays)
+
+    def norms_of(self, tree: Any) -> ArrayNorms:
+        """Raises unless the tree is built like the last, and its norms are at hand."""
+        leaves = trees.flatten(tree, {})
+        if sum(each is not None for each in leaves.values()) == len(self._paths):
+            norms = self._measured({name: leaves[path] for name, path in self._paths.items()})
+            if norms.done():
+                return norms
+        raise Unusual
 
     def size(self) -> tuple[int, int]:
         return len(self._paths), self._values
@@ -111,6 +116,12 @@ class HandedMeter(Vitals):
 
     def stop_holding(self) -> None:
         self._paths, self.is_computed, self._trials, self._on_trial = {}, None, -1, {}
+
+    def _measured(self, arrays: Mapping[str, Any]) -> ArrayNorms:
+        if (view := self._view) is not None:
+            with suppress(AttributeError):  # one is of another kind now
+                arrays = {name: view(each) for name, each in arrays.items()}
+        return ArrayNorms(arrays, self._values)
 
     def _size_up(self, arrays: Mapping[str, Any]) -> None:
         sizes, paths = {name: size_of(array) for name, array in arrays.items()}, self._handed.gradient_paths()

@@ -15,7 +15,8 @@ from beholder_hooks.core.training.guard import Guard
 
 # At first every step is measured: for about this long in all, reckoned from the model's size, and within these updates.
 _FIRST_SECONDS, _FIRST_UPDATES = 0.04, (300, 2000)
-_SECONDS_FOR_A_TENSOR, _SECONDS_FOR_A_VALUE = 5e-6, 1e-9
+_FEWER_IF_SAMPLED = 3  # times: such a norm is dear, and an estimate anyway
+_SECONDS_FOR_A_TENSOR, _SECONDS_FOR_A_VALUE = 3e-6, 1e-9
 _LONG_WAY = 3e-4  # seconds: a step that is measured ends a `Routine`
 _FACTORS = 5
 _JUMP = 2.0  # times the canaries' recent peak: such a step is always measured
@@ -36,6 +37,11 @@ class NormMeter:
     def due_at(self) -> float:
         """Until this time only a jump is measured."""
         return self._account.solvent_at if self.factor and self._measured >= self._unrationed else 0.0
+
+    @property
+    def first_steps_left(self) -> int:
+        """That are all measured, and tell nothing yet of the `factor`."""
+        return max(self._unrationed - _FACTORS - self._measured, 0) if self._measured else 0
 
     @property
     def jump(self) -> float:
@@ -79,7 +85,8 @@ class NormMeter:
         if self._measured == 1:
             tensors, values = self._vitals.size()
             affordable = int(_FIRST_SECONDS / (tensors * _SECONDS_FOR_A_TENSOR + values * _SECONDS_FOR_A_VALUE or 1))
-            self._unrationed = min(max(affordable, _FIRST_UPDATES[0]), _FIRST_UPDATES[1])
+            fewest, most = _FIRST_UPDATES
+            self._unrationed = min(max(affordable, fewest // _FEWER_IF_SAMPLED if norms.estimated else fewest), most)
         if seconds is not None:  # the least of late: an evaluation makes a step seem long
             self._step_seconds = min(seconds, 1.1 * self._step_seconds or seconds)
         if (

@@ -2,30 +2,44 @@
 
 from collections.abc import Callable
 from math import inf, sqrt
-from typing import Any
+from typing import Any, NamedTuple
 
 from beholder_hooks.core.data.sources import GRADIENTS, LOSS, WEIGHTS
 from beholder_hooks.core.data.trace import Row
 from beholder_hooks.core.measure.handed import Trees
 from beholder_hooks.core.measure.losses import figure_of, split
-from beholder_hooks.core.measure.vitals import Unusual, UsualRate
+from beholder_hooks.core.measure.vitals import Norms, Unusual, UsualRate
 from beholder_hooks.core.training.canaries import SECOND_GRADIENT
 from beholder_hooks.core.training.catalog import Given
 from beholder_hooks.core.training.stretch import Bounds, Setting, Stretch
+
+
+class Measuring(NamedTuple):
+    """How a step's norms come about."""
+
+    start: Callable[[], object]  # when a backward pass has reached the canaries
+    finish: Callable[[Any], Norms | None]  # at the step's end, with the gradients that were handed over
 
 
 class Routine(Stretch):
     """Until it has seen that a step is ordinary, it changes nothing. An error makes a step extraordinary."""
 
     def __init__(
-        self, setting: Setting, bounds: Bounds, loss: Any, rate: UsualRate | None, forget: Callable[[], None] | None
+        self,
+        setting: Setting,
+        bounds: Bounds,
+        loss: Any,
+        rate: UsualRate | None,
+        forget: Callable[[], None] | None,
+        measuring: Measuring | None,
     ) -> None:
-        """`forget` is to be called after each step."""
+        """`forget` is to be called after each step. Without `measuring`, the steps' norms are estimated."""
         super().__init__(setting, bounds, loss)
         canaries, figures, handed = setting.take.canaries, setting.figures, setting.figures.handed_meter
         self._usual_rate, self._forget, self._rows = rate, forget, setting.channel.rows
         self._has_parts, self._whole_type = figures.has_parts, canaries[LOSS].type
-        self._unseen: list[Row] = []  # by the loss watch and the canaries
+        self._measuring = measuring
+        self._unseen: list[tuple[Row, Norms | None]] = []  # by the loss watch, the meter and the canaries
         weights, first, second = canaries[WEIGHTS], canaries[GRADIENTS], canaries[SECOND_GRADIENT]
         self._weights: Any = (weights.read, weights.gauge) if weights.cheap and weights.read else None
         self._weight, self._weighed = weights.value, weights.step
@@ -38,7 +52,7 @@ class Routine(Stretch):
         self._size: float | None = None  # of both, in this step
         self._most_gradient = first.bound
         self._left, self._most_loss, self._least_loss, self._most_size, self._factor = 0, inf, -inf, inf, 0.0
-        if self._meter and (self._canaries or self._sentinels):
+        if self._meter and not measuring and (self._canaries or self._sentinels):
             self._until = min(self._until, self._meter.due_at)
         self._look_ahead()
 
@@ -51,6 +65,8 @@ class Routine(Stretch):
                 size = sqrt(one * other) if other else one
                 if one <= self._most_gradient and 0 < size < self._most_size:
                     self._gauged, self._size = (one, other), size
+                    if self._measuring:
+                        self._measuring.start()
                     return True
         except Exception:
             pass
@@ -83,13 +99,20 @@ class Routine(Stretch):
             if self._usual_rate:
                 usual = self._usual_rate(step)
                 rate = usual if rate is None else rate
+            norms, norm = None, size and size * self._factor
+            if self._measuring:
+                norms = self._measuring.finish(trees.get(GRADIENTS))
+                norm = norms.result() if norms else None
+                if self._sentinels and not (norm and norm <= self._most_gradient):
+                    return False
         except Exception:
             return False
         if weight is not None:
             self._weight, self._weighed = weight, step
-        row = step, loss, rate, size and size * self._factor, None, (now - self.stepped_at) / stride, bool(size), parts
+        is_estimate = norms.estimated if norms else bool(norm)
+        row = step, loss, rate, norm, None, (now - self.stepped_at) / stride, is_estimate, parts
         self._rows.append((self._number, row))
-        self._unseen.append(row)
+        self._unseen.append((row, norms))
         self._step, self.stepped_at, self._size, self._given, self._trees = step, now, None, given, trees
         if self._forget:
             self._forget()
@@ -146,23 +169,26 @@ class Routine(Stretch):
         self._left = min(watch.steady_steps, self._spare)
         self._spare -= self._left
         self._least_loss, self._most_loss = -bound, min(watch.limit, bound)
-        if self._meter:
+        if self._meter and not self._measuring:
             self._most_size, self._factor = self._meter.jump, self._meter.factor
-        if self._sentinels:  # their norm is their canary
-            self._most_size = min(self._most_size, self._most_gradient / self._factor)
+            if self._sentinels:  # their norm is their canary
+                self._most_size = min(self._most_size, self._most_gradient / self._factor)
         return self._left > 0
 
     def _show(self) -> None:
         rows, self._unseen = self._unseen, []
         take = self._setting.take
         tracer, canary, gradient = take.examiner.tracer, take.canaries[LOSS], take.canaries[GRADIENTS]
-        for step, loss, rate, norm, *_ in rows:
+        for (step, loss, rate, norm, _, seconds, _, _), norms in rows:
             tracer.rate = rate
             if loss is not None:
                 tracer.watch.add(step, loss, rate)
                 canary.step, canary.value = step, loss
                 canary.history.append(loss)
-            if norm and self._meter:
+            if norms and self._meter:
+                self._meter.end_step(norms, seconds)
+                tracer.usual.append(norms)
+            elif norm and self._meter:
                 self._meter.follow(norm / self._factor)
             if norm and self._sentinels:
                 gradient.step, gradient.value = step, norm

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from beholder_hooks.core.data.sources import GRADIENTS, LOSS, WEIGHTS
 from beholder_hooks.core.measure.handed import NO_TREES, Trees
 from beholder_hooks.core.measure.vitals import Figure
+from beholder_hooks.core.training.backward import BackwardPasses
 from beholder_hooks.core.training.canary_ration import CanaryRation
 from beholder_hooks.core.training.catalog import NOTHING, Catalog, Given
 from beholder_hooks.core.training.figures import StepFigures
@@ -29,6 +30,7 @@ class Setting(NamedTuple):
     catalog: Catalog
     figures: StepFigures
     ration: CanaryRation
+    backward: BackwardPasses | None
     channel: Channel
     guard: Guard
     now: Callable[[], float]

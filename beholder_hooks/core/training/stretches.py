@@ -1,16 +1,20 @@
 """Decides whether the coming steps can be a stretch, and of which kind."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from beholder_hooks.core.data.sources import GRADIENTS, LOSS
+from beholder_hooks.core.measure.vitals import Vitals
 from beholder_hooks.core.training.backlog import Backlog
 from beholder_hooks.core.training.canaries import SECOND_GRADIENT
-from beholder_hooks.core.training.routine import Routine
+from beholder_hooks.core.training.norm_meter import NormMeter
+from beholder_hooks.core.training.routine import Measuring, Routine
 from beholder_hooks.core.training.schedule import Schedule
 from beholder_hooks.core.training.stretch import Bounds, Setting, Stretch
 
 _LEAD = 1.2  # steps before a capture is due, at which a stretch ends: the capture may have to be opened ahead
+_LONGEST_HELD_STEP = 0.1  # seconds: a backlog makes findings late
 _TRANSFER_SECONDS = 0.1  # the longest stretch while a picture is on its way: only the long way passes one on
 
 
@@ -26,8 +30,10 @@ def bounds_of(
     return Bounds(stepped_at, until, count) if count > 0 and setting.now() < until else None
 
 
-def open_stretch(setting: Setting, bounds: Bounds, loss: Any, forget: Callable[[], None] | None) -> Stretch | None:
-    """After a step with that loss, which took the long way."""
+def open_stretch(
+    setting: Setting, bounds: Bounds, loss: Any, forget: Callable[[], None] | None, seconds: float
+) -> Stretch | None:
+    """After a step of so many seconds and with that loss, which took the long way."""
     take, figures, trees = setting.take, setting.figures, setting.catalog.handed.trees
     canaries, tracer, handed, vitals = take.canaries, take.examiner.tracer, figures.handed_meter, figures.vitals
     if handed is None or take.scaled or take.has_news or not canaries.are_finite or tracer.watch.spike is not None:
@@ -40,13 +46,22 @@ def open_stretch(setting: Setting, bounds: Bounds, loss: Any, forget: Callable[[
         return None
     if canaries.were_late and not vitals:
         may_hold = first.read is None and not figures.has_parts and (handed.holds or not is_handed)
-        return Backlog(setting, bounds, loss) if may_hold else None
+        return Backlog(setting, bounds, loss) if may_hold and seconds < _LONGEST_HELD_STEP else None
     if canaries.pending or tracer.waiting or not take.on_host:
         return None
     if first.read and not (first.type and canaries[SECOND_GRADIENT].type):  # one has not been read yet
         return None
     meter = handed.meter if is_handed else figures.meter if first.read else None
+    measuring = None
     if meter and meter.due_at <= setting.now():
-        return None
+        if not meter.first_steps_left or (is_handed and handed.is_computed):
+            return None
+        bounds = bounds._replace(steps=min(bounds.steps, meter.first_steps_left))
+        measuring = _measured_by(vitals, meter, setting) if vitals else Measuring(bool, handed.norms_of)
     rate = vitals.usual_rate(measured=bool(first.read)) if vitals else None
-    return Routine(setting, bounds, loss, rate, forget) if rate or not vitals else None
+    return Routine(setting, bounds, loss, rate, forget, measuring) if rate or not vitals else None
+
+
+def _measured_by(vitals: Vitals, meter: NormMeter, setting: Setting) -> Measuring:
+    start = partial(setting.backward.when_complete, meter.measure) if setting.backward else meter.measure
+    return Measuring(start, lambda _: vitals.pop_norms())

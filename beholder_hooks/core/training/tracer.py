@@ -43,7 +43,7 @@ class Tracer:
         self.news = False  # of a spike; the take resets it
         self.write, self._watches = write, watches
         self.waiting: deque[Figures] = deque()
-        self._usual: deque[Norms] = deque(maxlen=_USUAL_NORMS)
+        self.usual: deque[Norms] = deque(maxlen=_USUAL_NORMS)  # of the latest calm steps that were measured
 
     def add(
         self,
@@ -94,10 +94,10 @@ class Tracer:
             if was_calm and watch.spike is not None:
                 self.began, watch.spike = len(self.waiting), self._with_gradients(watch.spike, norms)
         elif norms is not None and was_calm:
-            self._usual.append(norms)
+            self.usual.append(norms)
 
     def _with_gradients(self, spike: Spike, norms: Norms | None) -> Spike:
-        usual = [each for each in self._usual if isfinite(each.result())]
+        usual = [each for each in self.usual if isfinite(each.result())]
         if norms is None or not usual or not isfinite(norms.result()):
             return spike
         now, earlier = norms.by_tensor(), [each.by_tensor() for each in usual]

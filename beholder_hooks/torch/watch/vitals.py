@@ -112,6 +112,10 @@ class TorchVitals(Vitals):
         optimizers.usual = UsualSteps(ours[0], self._step, self._steps_after_update)
         return optimizers.usual.rate_at
 
+    def pop_norms(self) -> Norms | None:
+        norms, self._norms = self._norms, None
+        return norms
+
     def end_routine(self) -> None:
         self._optimizers.end_usual()
         if (usual := self._optimizers.usual) is not None:
