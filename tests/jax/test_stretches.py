@@ -1,4 +1,4 @@
-"""Late in a run of short steps, most steps take a short way. It must tell what the long way tells."""
+"""Most steps take a short way. It must tell what the long way tells."""
 
 from itertools import count
 
@@ -25,9 +25,12 @@ def short_start(monkeypatch):
 
 @pytest.mark.parametrize("fault", ["", "nan"])
 @pytest.mark.parametrize(
-    ("framework", "waits"), [(in_linen, False), (in_linen, True), (in_nnx, False), (on_tape, False)]
+    ("framework", "waits", "measured"),
+    [(in_linen, False, 40), (in_linen, True, 40), (in_nnx, False, 40), (on_tape, False, 40), (on_tape, False, 1000)],
 )
-def test_the_trace_and_a_late_nan_are_the_same(tmp_path, framework, waits, fault):
+def test_the_trace_and_a_late_nan_are_the_same(tmp_path, monkeypatch, framework, waits, measured, fault):
+    monkeypatch.setattr(norm_meter, "_FIRST_UPDATES", (measured, measured))
+
     def job(logdir, tick):
         data = batches(360, epsilon=lambda step: float(not (fault and step == FAULT)))
         updates = framework(Recipe(root_after=1), data)
@@ -38,6 +41,23 @@ def test_the_trace_and_a_late_nan_are_the_same(tmp_path, framework, waits, fault
 
     findings = both_ways(tmp_path, job).findings()
     assert [(each.kind, each.first_step) for each in findings] == [("non_finite", FAULT)] * bool(fault)
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_among_the_first_steps_a_bad_gradient_that_is_no_sentinel_is_named_at_its_step(tmp_path, monkeypatch, bad):
+    monkeypatch.setattr(norm_meter, "_FIRST_UPDATES", (1000, 1000))
+
+    def job(logdir, tick):
+        with Beholder(logdir, strict=True) as beholder:
+            for step in range(FAULT + 3):
+                gradients = {name: np.full(4, 1 + step / 100, np.float32) for name in "abcde"} | {"unused": None}
+                gradients["c"][1] *= bad if step == FAULT else 1
+                tick()
+                beholder.update(loss=1.0, gradients=gradients)
+
+    run = both_ways(tmp_path, job)
+    assert [(each.first_step, each.tensor) for each in run.findings()] == [(FAULT, "gradients/c")]
+    np.testing.assert_allclose(run.trace()["gradient_norm"][:FAULT], 20**0.5 * (1 + np.arange(FAULT) / 100), 1e-5)
 
 
 @pytest.mark.parametrize("habit", ["reuses the tree", "changes the tree", "begins to donate"])

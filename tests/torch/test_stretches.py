@@ -1,4 +1,4 @@
-"""Late in a run of short steps, most steps take a short way. It must tell what the long way tells."""
+"""Most steps take a short way. It must tell what the long way tells."""
 
 import math
 import threading
@@ -40,13 +40,22 @@ def in_parts(loss):
     return {"most": loss * 0.75, "rest": loss.item() / 4}
 
 
-def job(fault="", order="after", every=1, number=lambda step: None, clip=False, bias=True, named=lambda loss: loss):
+def job(
+    fault="",
+    order="after",
+    every=1,
+    number=lambda step: None,
+    clip=False,
+    bias=True,
+    named=lambda loss: loss,
+    **options,
+):
     def run(logdir, tick):
         torch.manual_seed(0)
         model = Net(bias)
         optimizer = torch.optim.Adam(model.parameters(), 1e-2)
         schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.999)
-        with Beholder(logdir, model, strict=True) as beholder:
+        with Beholder(logdir, model, strict=True, **options) as beholder:
             for step in range(STEPS if not fault.startswith("nan") else FAULT + 4):
                 now, rows = fault * (step == FAULT), torch.randint(len(IMAGES), (32,))
                 x, floor = IMAGES[rows].flatten(1), torch.tensor(0.0 if now == "nan in backward" else 1.0)
@@ -111,6 +120,27 @@ def test_a_late_fault_has_its_step_and_cause(tmp_path, fault, kind, operation, s
     assert FAULT in run.steps
     if fault in ("nan in input", "spike"):
         assert 5 in finding.examples and run.batch(finding)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"order": "before"},
+        {"every": 3},
+        {"clip": True},
+        {"fault": "spike"},
+        {"fault": "nan in backward"},
+        {"fault": "nan in backward", "overhead": 1},  # at which these steps count as slow
+    ],
+    ids=lambda settings: " ".join(map(str, settings.values())),
+)
+def test_while_every_norm_is_measured_the_norms_and_the_findings_are_the_same(tmp_path, monkeypatch, settings):
+    monkeypatch.setattr(norm_meter, "_FIRST_UPDATES", (1000, 1000))
+    run = both_ways(tmp_path, job(**settings))
+    assert not run.trace()["gradient_norm_estimated"].any()
+    messages = [[each.message for each in one.findings()] for one in (run, read_run(tmp_path / "False"))]
+    assert messages[0] == messages[1] and len(messages[0]) == ("fault" in settings)
 
 
 def test_gradients_that_stop_being_cleared_are_noticed(tmp_path):
