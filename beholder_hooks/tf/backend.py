@@ -109,15 +109,19 @@ class _Accelerator(DeviceBackend):
 
 
 def _mean_on_cpu(tensor: Any) -> float | Pending:
-    values = tensor._numpy()
-    return NUMPY.mean(values) if values.ndim else float(values)
+    try:  # after a step the caches are cold, and a memoryview takes a tenth less than NumPy
+        return float(memoryview(tensor)[()])
+    except Exception:  # it has axes, or is of a type that Python lacks
+        return NUMPY.mean(_view(tensor))
 
 
 def _gauge_on_cpu(tensor: Any) -> float | Pending:
-    values = tensor._numpy()
-    return (
-        hypot(*values.tolist()) if values.ndim == 1 and len(values) <= FEW_VALUES else NUMPY.gauge(np.asarray(values))
-    )
+    try:
+        if (values := memoryview(tensor)).ndim == 1 and len(values) <= FEW_VALUES:
+            return hypot(*values.tolist())
+    except Exception:  # it is of a type that Python lacks
+        pass
+    return NUMPY.gauge(_view(tensor))
 
 
 def _view(tensor: Any) -> np.ndarray:

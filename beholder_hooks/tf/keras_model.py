@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from beholder_hooks.core.data import layout
 from beholder_hooks.core.data.layout import Axes, Shape
@@ -10,13 +10,14 @@ from beholder_hooks.core.data.sources import ACTIVATIONS, GRADIENTS, WEIGHTS
 from beholder_hooks.core.measure.adapters import ModelAdapter
 from beholder_hooks.core.measure.tensors import Tensor, holding
 from beholder_hooks.tf.activations import activations
-from beholder_hooks.tf.feed import Feed
-from beholder_hooks.tf.investigator import FitInvestigator
 from beholder_hooks.tf.layer_tree import copies_in, weights_of
 from beholder_hooks.tf.probe import Probe, Probed
 from beholder_hooks.tf.train_step import has_own
 from beholder_hooks.tf.variables import is_keras_3, name_of
-from beholder_hooks.tf.vitals import FitVitals
+
+if TYPE_CHECKING:
+    from beholder_hooks.tf.investigator import FitInvestigator
+    from beholder_hooks.tf.vitals import FitVitals
 
 _NOTE, _COPY = "from the probe batch", "no optimizer holds it"
 
@@ -34,11 +35,7 @@ class KerasModel(ModelAdapter):
         self.investigator: FitInvestigator | None = None
         self.vitals: FitVitals | None = None
         if in_fit:
-            feed = Feed(model)
-            self.vitals = FitVitals(model, feed, self._value)
-            self.investigator = FitInvestigator(
-                model, lambda: [each for _, each in weights_of(model)], self._value, feed, self.vitals.loss
-            )
+            self._follow_fit()
 
     def tensors(self, source: str) -> Iterator[Tensor]:
         if source == WEIGHTS:
@@ -80,6 +77,18 @@ class KerasModel(ModelAdapter):
             return "No gradients: pass them to update(gradients=...)."
         what = source if self.probed else "gradients or activations"
         return f"No {what}: Keras hides them. BeholderCallback(probe=(x, y)) computes them on a batch of yours."
+
+    def _follow_fit(self) -> None:
+        # Here, so that a GradientTape loop does not pay for these imports.
+        from beholder_hooks.tf.feed import Feed
+        from beholder_hooks.tf.investigator import FitInvestigator
+        from beholder_hooks.tf.vitals import FitVitals
+
+        model, feed = self.model, Feed(self.model)
+        self.vitals = FitVitals(model, feed, self._value)
+        self.investigator = FitInvestigator(
+            model, lambda: [each for _, each in weights_of(model)], self._value, feed, self.vitals.loss
+        )
 
     def _gradients(self, probed: Probed) -> Iterator[Tensor]:
         note = _NOTE

@@ -6,6 +6,8 @@ import tensorflow as tf
 
 from beholder_hooks import Beholder, BeholderWarning, read_run
 from tests.support import oracles
+from tests.support.programs import python
+from tests.support.stretches import both_ways
 from tests.support.watching import watched_closely
 
 
@@ -110,6 +112,38 @@ def test_tensorflow_and_jax_arrays_of_every_kind_are_shown(logdir):
     frame = read_run(logdir).frame(0)
     assert [section.values.tolist() for section in frame.values()] == [dense.tolist()] * len(arrays)
     assert frame["arrays/0"].dtype == frame["arrays/7"].dtype == "bfloat16"
+
+
+@pytest.mark.parametrize("kind", ["float16", "bfloat16", "float32", "float64"])
+@pytest.mark.parametrize("shape", [(), (1,), (4,), (2, 2), (400,)])
+def test_a_loss_and_gradients_of_any_type_and_shape_are_traced_at_every_step(tmp_path, kind, shape):
+    size = int(np.prod(shape))
+    loss, gradient = (tf.cast(np.resize(values, shape), kind) for values in ([1.0, 3.0], [0.5, -0.5]))
+
+    def job(logdir, tick):
+        with Beholder(logdir, strict=True) as beholder:
+            for step in range(60):
+                tick()
+                beholder.update(loss=loss, gradients=[gradient * (np.nan if step == 50 else 1), gradient])
+
+    run = both_ways(tmp_path, job)
+    assert run.trace()["loss"].tolist() == [1.0 if size == 1 else 2.0] * 60
+    np.testing.assert_allclose(run.trace()["gradient_norm"][:50], 0.5 * (2 * size) ** 0.5, rtol=1e-6)
+    assert [each.first_step for each in run.findings() if each.kind == "non_finite"] == [50]
+
+
+def test_a_loop_of_ones_own_does_not_load_what_only_fit_needs(logdir):
+    done = python(
+        """
+        import sys, keras, beholder_hooks
+        with beholder_hooks.Beholder(sys.argv[1], keras.Sequential([keras.Input([2]), keras.layers.Dense(2)])) as each:
+            each.update(loss=1.0)
+        print(*sys.modules)
+        """,
+        logdir,
+    )
+    assert "beholder_hooks.tf.keras_model" in done.stdout.split()
+    assert not {"beholder_hooks.tf.investigator", "beholder_hooks.tf.vitals"} & set(done.stdout.split())
 
 
 def test_a_graph_tensor_is_explained(logdir):
