@@ -1,5 +1,6 @@
 """Most steps take a short way. It must tell what the long way tells."""
 
+import weakref
 from itertools import count
 
 import jax
@@ -80,7 +81,24 @@ def test_a_queued_step_never_gets_the_figures_of_another(logdir, habit):
     for key, truth in (("loss", 1 + trace["step"] / 1000), ("gradient_norm", 2 + trace["step"] / 50)):
         known = ~np.isnan(trace[key])
         assert known.mean() > 0.8 and known[-20:].all()
+        assert known.all() or habit == "begins to donate"
         np.testing.assert_allclose(trace[key][known], truth[known], rtol=1e-4)
+
+
+def test_queued_steps_keep_no_tree_alive_and_follow_a_change_in_its_build(logdir):
+    class Tree(dict):
+        pass
+
+    alive, most = weakref.WeakValueDictionary(), 0
+    with counting_long_ways() as (tick, long_ways), Beholder(logdir, strict=True) as beholder:
+        for step in range(250):
+            loss, gradient = slowly((1.0, jnp.full(4, 1 + step / 100)), 3)
+            tree = alive[step] = Tree({"w" if step < 200 else "renamed": gradient})
+            tick()
+            beholder.update(loss=loss, gradients=tree)
+            most = max(most, len(alive))
+    assert len(long_ways) < 100 and most <= 2
+    np.testing.assert_allclose(read_run(logdir).trace()["gradient_norm"], 2 + np.arange(250) / 50, rtol=1e-4)
 
 
 def test_a_picture_of_a_queued_step_is_passed_on_when_it_arrives_and_not_with_the_next(logdir, monkeypatch):

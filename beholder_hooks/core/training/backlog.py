@@ -7,7 +7,6 @@ from typing import Any
 from beholder_hooks.core.data.sources import GRADIENTS
 from beholder_hooks.core.measure.handed import Trees
 from beholder_hooks.core.measure.losses import figure_of, is_done
-from beholder_hooks.core.measure.trees import flatten
 from beholder_hooks.core.measure.vitals import Figure
 from beholder_hooks.core.training.catalog import Given
 from beholder_hooks.core.training.figures import QueuedStep
@@ -18,7 +17,7 @@ _MOST_STEPS = 128
 
 
 class Backlog(Stretch):
-    """It holds what `update()` was given. So the loop must have been seen neither to donate nor to change that."""
+    """It holds the arrays that `update()` was given. So the loop must have been seen not to donate them."""
 
     def __init__(self, setting: Setting, bounds: Bounds, loss: Any) -> None:
         super().__init__(setting, bounds, loss)
@@ -27,11 +26,10 @@ class Backlog(Stretch):
         self._queued: deque[QueuedStep] = deque()
         self._progress = setting.channel.progress
         self._left, self._look_at = 0, 0.0
-        self._doubts = True  # that the loop leaves its trees alone; so the next one's leaves are kept for comparison
         self._look_ahead()
 
     def step(self, number: Any, given: Given, loss: Any, rate: Any, stride: int, trees: Trees) -> bool:
-        step, now, tree, witness = self._step + self._stride, self._now(), trees.get(GRADIENTS), None
+        step, now, tree = self._step + self._stride, self._now(), trees.get(GRADIENTS)
         if not (self._unnumbered if number is None else type(number) is int and number + self._offset == step):
             return False
         if type(loss) is not self._loss_type or type(tree) is not self._tree_type or given[1] is not None:
@@ -39,14 +37,13 @@ class Backlog(Stretch):
         if (not self._left or now >= self._look_at) and not self._catch_up():
             return False
         try:
-            if self._doubts and tree is not None:
-                witness, self._doubts = flatten(tree, {}), False
+            held = self._handed.hold(tree) if self._handed and tree is not None else None
             loss = loss if self._holds_loss else self._read_loss(loss)
             rate = rate if rate is None or type(rate) is float else figure_of(rate)
             weight = self._rationed_weights(trees, now, loss is None) if now >= self._weights_at else None
         except Exception:  # the long way will say what is wrong
             return False
-        self._queued.append((step, (now - self.stepped_at) / stride, loss, rate, weight, tree, witness))
+        self._queued.append((step, (now - self.stepped_at) / stride, loss, rate, weight, held))
         self._progress.append((self._number, step))
         self._step, self.stepped_at, self._given, self._trees = step, now, given, trees
         self._left -= 1
@@ -67,31 +64,31 @@ class Backlog(Stretch):
     def _look_ahead(self) -> None:
         self._spare += self._left
         self._left, self._look_at = min(_STEPS, self._spare), self._now() + _SECONDS
-        self._spare, self._doubts = self._spare - self._left, True
+        self._spare -= self._left
 
     def _pass_on(self, most_left: int) -> None:
         """The steps that have been computed, and more if too many are left."""
         take, figures, queued = self._setting.take, self._setting.figures, self._queued
         while queued:
-            step, seconds, given, rate, weight, tree, witness = queued[0]
+            step, seconds, given, rate, weight, held = queued[0]
             loss = _arrived(self._figure_of(given) if self._holds_loss else given)
-            if len(queued) <= most_left and not (is_done(loss) and (loss is not None or self._is_computed(tree))):
+            if len(queued) <= most_left and not (is_done(loss) and (loss is not None or self._is_computed(held))):
                 break
             queued.popleft()
-            figures.trace_late(take, (step, seconds, loss, _arrived(rate), _arrived(weight), tree, witness))
+            figures.trace_late(take, (step, seconds, loss, _arrived(rate), _arrived(weight), held))
         figures.collect(take)
 
     def _figure_of(self, loss: Any) -> Figure | None:
-        with suppress(Exception):  # the loop has begun to donate it, which the next stretch will know
+        try:
             return None if loss is None else self._read_loss(loss)
-        self._spare = self._left = 0
-        self._until = 0.0
+        except Exception:  # the loop has begun to donate it, which the next stretch will know
+            self._spare, self._left, self._until = 0, 0, 0.0
         return None
 
-    def _is_computed(self, tree: Any) -> bool:
+    def _is_computed(self, held: list[Any] | None) -> bool:
         handed = self._handed
-        with suppress(Exception):  # it has been donated, or is of another build
-            return not (handed and handed.is_computed) or handed.is_computed([handed.sentinels[0][0](tree)])
+        with suppress(Exception):  # they have been donated
+            return not (held and handed and handed.is_computed) or handed.is_computed(held[:1])
         return True
 
 

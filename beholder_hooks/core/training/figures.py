@@ -14,8 +14,8 @@ from beholder_hooks.core.training.handed_meter import HandedMeter
 from beholder_hooks.core.training.norm_meter import NormMeter
 from beholder_hooks.core.training.take_state import TakeState
 
-# The step, its seconds, its loss, rate and weight canary, its gradients, and now and then their leaves at the time.
-QueuedStep = tuple[int, float, Figure | None, Figure | None, Figure | None, Any, Any]
+# The step, its seconds, its loss, rate and weight canary, and its gradients.
+QueuedStep = tuple[int, float, Figure | None, Figure | None, Figure | None, list[Any] | None]
 
 
 class StepFigures:
@@ -77,11 +77,10 @@ class StepFigures:
 
     def trace_late(self, take: TakeState, queued: QueuedStep) -> None:
         """With its canaries, whose figures were asked for at the time."""
-        (step, seconds, loss, rate, weight, tree, witness), canaries = queued, take.canaries
+        (step, seconds, loss, rate, weight, held), canaries = queued, take.canaries
         try:
             canaries.note(LOSS, step, loss)
-            handed = None if tree is None else self.handed_meter
-            norm = handed.trace_late(step, seconds, tree, witness) if handed else None
+            norm = self.handed_meter.trace_late(step, seconds, held) if held and self.handed_meter else None
             canaries.note(GRADIENTS, step, norm)
             canaries.note(WEIGHTS, step, weight)
             take.examiner.tracer.add(step, loss, rate, norm, None, seconds, None)

@@ -6,6 +6,7 @@ It may arrive several steps late, when those gradients are gone. It then still t
 from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError
 from contextlib import suppress
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -36,12 +37,13 @@ class HandedMeter(Vitals):
         self.sentinels: list[tuple[Callable[[Any], Any], Callable[[Any], Any]]] = []  # finds each of those; gauges it
         self.is_computed: backends.Poller | None = None  # if such arrays may be held
         self._view: Callable[[Any], np.ndarray] | None = None
-        self._trees_last = True  # the loop leaves a tree as it was when it handed it over
+        self._finders: list[Callable[[Any], Any]] = []  # one for each array, if they may be held
+        self._held_ends: Callable[[list[Any]], Any] = itemgetter(0, -1)
 
     @property
     def holds(self) -> bool:
-        """Whether a whole tree may be held until it has been computed."""
-        return self.is_computed is not None and not self._trials and self._trees_last
+        """Whether all the arrays may be held until they have been computed."""
+        return self.is_computed is not None and not self._trials
 
     def trace(self, step: int, seconds: float | None, is_stored: Callable[[int], bool]) -> ArrayNorms | float | None:
         """A float is an estimate. A function is called only for a step that `is_stored`."""
@@ -60,29 +62,29 @@ class HandedMeter(Vitals):
             self._guard.fail("measure the", "gradient norm", error)
         return None
 
-    def trace_late(
-        self, step: int, seconds: float, tree: Any, witness: Mapping[Path, Any] | None
-    ) -> ArrayNorms | float | None:
-        """Of a tree that was held. `witness` has its leaves as they were at the time, if those were kept."""
-        if witness is not None and list(map(id, witness.values())) != list(map(id, trees.flatten(tree, {}).values())):
-            self._trees_last = False
-        if self.is_computed is None or not self._trees_last:
+    def hold(self, tree: Any) -> list[Any]:
+        """Its arrays, for `trace_late`. Raises unless it is built like the last.
+
+        Not the tree itself: the loop may change that, and its nodes would keep the garbage collector busy.
+        """
+        return [find(tree) for find in self._finders]
+
+    def trace_late(self, step: int, seconds: float, held: list[Any]) -> ArrayNorms | float | None:
+        if self.is_computed is None:
             return None
-        (find_one, gauge_one), (find_other, gauge_other) = self.sentinels[0], self.sentinels[-1]
         try:
-            one, other = find_one(tree), find_other(tree)
+            one, other = self._held_ends(held)
             if self._now() < self.meter.due_at and self.is_computed((one, other)):
-                size = (gauge_one(one) * gauge_other(other)) ** 0.5
+                size = (_gauge_computed(one) * _gauge_computed(other)) ** 0.5
                 if 0 < size < self.meter.jump:
                     self.meter.note(size)
                     return self.meter.end_step(None, seconds)
         except CancelledError:
             self.stop_holding()
             return None
-        except (LookupError, AttributeError, TypeError):  # this tree is of another build
+        except (AttributeError, TypeError):  # a sentinel is no such array now
             return None
-        leaves = trees.flatten(tree, {})
-        arrays = {name: array for name, path in self._paths.items() if (array := leaves.get(path)) is not None}
+        arrays = {name: array for name, array in zip(self._paths, held, strict=True) if array is not None}
         return _Held(self, self.is_computed, arrays, step, seconds)
 
     def measure(self, seconds: float) -> None:
@@ -133,6 +135,9 @@ class HandedMeter(Vitals):
         self._view = backends.viewer_for(list(arrays.values()))
         tree, is_held = self._handed.trees[GRADIENTS], self.is_computed is not None
         self.sentinels = [(trees.finder(tree, paths[name]), _gauge_for(arrays[name], is_held)) for name in self._ends]
+        if is_held and self._ends:
+            self._finders = [trees.finder(tree, path) for path in self._paths.values()]
+            self._held_ends = itemgetter(*map(list(arrays).index, (self._ends[0], self._ends[-1])))
 
     def _figure(self, arrays: dict[str, Any], step: int, seconds: float | None) -> ArrayNorms | float | None:
         if (is_computed := self.is_computed) is None:
@@ -187,9 +192,11 @@ class _Held(ArrayNorms):
 
 
 def _gauge_for(array: Any, is_held: bool) -> Callable[[Any], Any]:
-    if is_held:
-        return lambda computed: backends.NUMPY.gauge(np.asarray(computed))
-    return backends.shortcut_for(array, signed=False) or _size_on_host
+    return _gauge_computed if is_held else backends.shortcut_for(array, signed=False) or _size_on_host
+
+
+def _gauge_computed(array: Any) -> Any:
+    return backends.NUMPY.gauge(np.asarray(array))
 
 
 def _size_on_host(array: Any) -> Any:
