@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import jax
@@ -21,9 +21,10 @@ def branch_of(node: Any) -> Branch | None:
         return _NOTHING
     if flax & {"Variable", "VariableState", "AxisMetadata"}:
         read = value_reader(node)
-        return Branch(lambda box: ((WRAPPED, read(box)),), is_object=True, child=lambda box, _: read(box))
+        return Branch(lambda box: ((WRAPPED, read(box)),), is_object=True, route=lambda _: [read])
     if "State" in flax and hasattr(type(node), "raw_mapping"):
-        return Branch(lambda state: state.raw_mapping.items(), child=lambda state, key: state.raw_mapping[key])
+        inside = attrgetter("raw_mapping")
+        return Branch(lambda state: inside(state).items(), route=lambda key: [inside, itemgetter(key)])
     if flax & {"Pytree", "Object"}:
         return Branch(enumerate if isinstance(node, Sequence) else _attributes, is_object=True)
     if node is None or isinstance(node, Mapping | list | tuple | partial) or jax.tree_util.all_leaves([node]):

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, ValuesView
 from functools import partial
 from numbers import Number
-from operator import getitem, itemgetter
+from operator import attrgetter, itemgetter
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from beholder_hooks.core.data.layout import Shape
 from beholder_hooks.core.measure.frameworks import PYTREES
 
 Path = tuple[Any, ...]
+Move = Callable[[Any], Any]  # from a node towards a child
 WRAPPED = object()  # the key of a box's only child, which adds nothing to a name
 
 
@@ -24,7 +25,7 @@ class Branch(NamedTuple):
 
     children: Callable[[Any], Iterable[tuple[Any, Any]]]
     is_object: bool = False  # it holds settings and functions too, so only its arrays count
-    child: Callable[[Any, Any], Any] | None = None  # by its key, if that is quicker than going through them all
+    route: Callable[[Any], Iterable[Move]] | None = None  # to a key's child, if that beats going through them all
 
 
 class Leaf(NamedTuple):
@@ -94,24 +95,26 @@ def at(node: Any, path: Path) -> Any:
 
 def finder(tree: Any, path: Path) -> Callable[[Any], Any]:
     """A quick `at` for trees that are built like this one. It raises for others."""
-    moves: list[tuple[Callable[[Any, Any], Any], Any]] = []
+    moves: list[Move] = []
     while (branch := branch_of(tree)) is not None and (path or branch.is_object):
         children = dict(branch.children(tree))
         key, path = (WRAPPED, path) if WRAPPED in children else (path[0], path[1:])
         if type(tree) in (dict, list, tuple):
-            moves.append((getitem, key))
-        elif not branch.child and isinstance(key, str) and getattr(tree, "__dict__", {}).get(key) is children[key]:
-            moves.append((getattr, key))
+            moves.append(itemgetter(key))
+        elif branch.route:
+            moves += branch.route(key)
+        elif isinstance(key, str) and "." not in key and getattr(tree, "__dict__", {}).get(key) is children[key]:
+            moves.append(attrgetter(key))
         else:
-            moves.append((branch.child or partial(_child, branch), key))
+            moves.append(partial(_child, branch, key))
         tree = children[key]
 
-    if len(moves) == 1 and moves[0][0] is getitem:
-        return itemgetter(moves[0][1])
+    if len(moves) == 1:
+        return moves[0]
 
     def find(node: Any) -> Any:
-        for move, key in moves:
-            node = move(node, key)
+        for move in moves:
+            node = move(node)
         return node
 
     return find
@@ -135,7 +138,7 @@ def shape_of(array: Any) -> Shape | None:
         return None
 
 
-def _child(branch: Branch, node: Any, key: Any) -> Any:
+def _child(branch: Branch, key: Any, node: Any) -> Any:
     return dict(branch.children(node))[key]
 
 
