@@ -3,7 +3,6 @@ or be a collective that the other processes never join.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
 from typing import Any, ClassVar, NamedTuple
@@ -11,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from beholder_hooks.core.data import health
+from beholder_hooks.core.data.frozen import Frozen
 from beholder_hooks.core.data.health import Health
 from beholder_hooks.core.data.layout import Shape
 from beholder_hooks.core.measure import backends, losses
@@ -131,8 +131,7 @@ class _ShardedBackend(Backend):
         return losses.summed([shard.backend.mean(shard.array) for shard in array.shards], len(array.shards))
 
 
-@dataclass(frozen=True)
-class Sharded:
+class Sharded(Frozen):
     _backend: ClassVar[Backend] = _ShardedBackend()
     shape: Shape
     dtype: np.dtype

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from beholder_hooks.core.data.frozen import Frozen
 from beholder_hooks.core.measure import backends
 from beholder_hooks.tf import optimizer
 
@@ -38,8 +39,7 @@ class Probed:
     predicted: Any = None
 
 
-@dataclass(frozen=True)
-class _Entry:
+class _Entry(Frozen):
     """Stands in the place of a layer in `Outputs`, beside what that layer was given."""
 
     layer: Any

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from beholder_hooks.core.data.frozen import Frozen
 from beholder_hooks.tf.batches import leaves
 from beholder_hooks.tf.faults import Fault, fault_in, on_host
 from beholder_hooks.tf.probe import Batch, Outputs, calling, forward_with
 
 
-@dataclass(frozen=True, eq=False)
-class Sighting:
+class Sighting(Frozen, eq=False):
     """A non-finite value, in what a layer was given or in what it returned."""
 
     layer: Any
@@ -23,8 +23,7 @@ class Sighting:
     source: "Sighting | None" = field(repr=False)  # None if it was made from finite values
 
 
-@dataclass(frozen=True)
-class Replay:
+class Replay(Frozen):
     outputs: Outputs
     trail: list[Sighting]  # from where it began to the model's output; empty if that is finite
     loss: Fault | None

@@ -1,6 +1,6 @@
 """A rule that the doctor has never heard of plugs in, and its findings are extended, repeated and withdrawn."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from beholder_hooks.core.data.census import Census
 from beholder_hooks.core.diagnosis.doctor import Doctor
@@ -8,8 +8,7 @@ from beholder_hooks.core.diagnosis.rule import Evidence, Verdict
 from beholder_hooks.core.diagnosis.rules import EXPLAINS, RULES, Explains
 
 
-@dataclass(frozen=True, kw_only=True)
-class Spell(Evidence):
+class Spell(Evidence, kw_only=True):
     def message(self):
         return f"High from {self.first_step} to {self.last_step}."
 

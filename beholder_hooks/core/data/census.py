@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property, lru_cache
 from typing import TypeVar
 
 import numpy as np
 
+from beholder_hooks.core.data.frozen import Frozen
 from beholder_hooks.core.data.health import Health
 from beholder_hooks.core.data.incident import Incident
 from beholder_hooks.core.data.layout import Shape
@@ -17,16 +18,14 @@ from beholder_hooks.core.data.sources import ACTIVATIONS, source_of
 _S = TypeVar("_S", bound=Sign)
 
 
-@dataclass(frozen=True)
-class Units:
+class Units(Frozen):
     """Which of a layer's units never fired in this batch."""
 
     silent: np.ndarray
     chances: int  # how many fairly independent inputs each unit saw
 
 
-@dataclass(frozen=True)
-class Measure:
+class Measure(Frozen):
     name: str
     shape: Shape
     dtype: str
@@ -43,8 +42,7 @@ class Measure:
         return layer_of(self.name)
 
 
-@dataclass(frozen=True)
-class Trip:
+class Trip(Frozen):
     """A canary, one of the few values checked at every step, was finite at step `after` and is not at `step`."""
 
     source: str  # or LOSS
@@ -53,8 +51,7 @@ class Trip:
     tensors: tuple[str, ...] = ()  # the gradients that were not finite then, in the order of the layers, if known
 
 
-@dataclass(frozen=True)
-class Census:
+class Census(Frozen):
     step: int
     update: int  # counted from the start of the take
     measures: Mapping[str, Measure] = field(default_factory=dict)

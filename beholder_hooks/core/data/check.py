@@ -1,9 +1,8 @@
 """Whether a run could be checked for one kind of finding."""
 
-from dataclasses import dataclass
+from beholder_hooks.core.data.frozen import Frozen
 
 
-@dataclass(frozen=True)
-class Check:
+class Check(Frozen):
     kind: str
     obstacle: str = ""  # why it was not; completes "Not checked, because ..."

@@ -1,7 +1,6 @@
 """Signs of layers that choose: attention among keys, and a router among experts."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,8 +11,7 @@ from beholder_hooks.core.data.sources import own_name
 ENTROPY, LARGEST_LOGIT, LOAD = "entropy/", "largest_logit/", "load/"
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Heads(Sign):
+class Heads(Sign, kw_only=True, eq=False):
     """One figure for each head, over the sampled queries that may attend to two keys or more."""
 
     entropy: np.ndarray  # the mean, in nats
@@ -26,8 +24,7 @@ class Heads(Sign):
         return {ENTROPY: self.entropy, LARGEST_LOGIT: self.largest_logit}
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Routes(Sign):
+class Routes(Sign, kw_only=True, eq=False):
     """One figure for each expert. A load is its share of all the router's choices."""
 
     load: np.ndarray

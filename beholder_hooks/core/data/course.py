@@ -1,13 +1,13 @@
 """How the loss and the learning rate have gone so far, as the rules see it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from beholder_hooks.core.data.frozen import Frozen
 from beholder_hooks.core.data.signs import Sign
 
 
-@dataclass(frozen=True)
-class Level:
+class Level(Frozen):
     """The median loss of a few dozen steps, up to `step`."""
 
     step: int
@@ -15,8 +15,7 @@ class Level:
     rate: float | None
 
 
-@dataclass(frozen=True)
-class Spike:
+class Spike(Frozen):
     step: int
     usual: float  # the loss before it
     noise: float  # the furthest that the loss had lately risen above its level
@@ -31,8 +30,7 @@ class Spike:
     culprits: int = 0  # how many of those, at the front, had most of the gradient
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Course(Sign):
+class Course(Sign, kw_only=True, eq=False):
     losses: int  # how many finite ones there have been
     first_step: int
     start: float  # the loss of the first few steps

@@ -1,10 +1,10 @@
 """What the controls and the open tabs ask of the trainer."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 from beholder_hooks.core.data.controls import Controls
+from beholder_hooks.core.data.frozen import Frozen
 from beholder_hooks.core.data.sampling import THUMBNAIL, Region
 from beholder_hooks.core.data.scene import Scene
 from beholder_hooks.core.data.sources import source_of
@@ -19,9 +19,8 @@ class View(NamedTuple):
     region: Region | None = None
 
 
-@dataclass(frozen=True)
-class Demand:
-    controls: Controls = Controls()  # noqa: RUF009 (frozen)
+class Demand(Frozen):
+    controls: Controls = Controls()
     views: tuple[View, ...] = ()
     recorded: Scene | None = None
 

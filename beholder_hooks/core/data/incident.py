@@ -6,6 +6,8 @@ from enum import Enum, auto
 
 import numpy as np
 
+from beholder_hooks.core.data.frozen import Frozen
+
 NAN, INFINITY = "NaN", "Infinity"
 MOST_EXAMPLES, MOST_LINKS = 8, 12
 
@@ -54,8 +56,7 @@ class Link:
     code: str = ""  # that line
 
 
-@dataclass(frozen=True)
-class Incident:
+class Incident(Frozen):
     stage: Stage | None = None  # None if nothing was found, and then `obstacle` says why
     obstacle: str = ""  # completes "The operation is unknown, because ..."
     tensor: str = ""  # a full name, or LOSS; empty if it was not this step that showed it

@@ -1,15 +1,15 @@
 """Signs: what an adapter notices about a step, beyond the values of its tensors. A census carries them to the rules."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
+
+from beholder_hooks.core.data.frozen import Frozen
 
 NLL = "negative log-likelihood loss"  # which wants their logarithms
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Sign:
+class Sign(Frozen, kw_only=True, eq=False):
     tensor: str = ""  # the full name of the tensor or layer output that it is about
 
     def readings(self) -> Mapping[str, float | np.ndarray]:
@@ -17,23 +17,20 @@ class Sign:
         return {}
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Watched(Sign):
+class Watched(Sign, kw_only=True, eq=False):
     """The adapter could look for these kinds of finding. So the lack of another sign means that there was none."""
 
     kinds: frozenset[str]
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Held(Sign):
+class Held(Sign, kw_only=True, eq=False):
     """The weights that belong to an optimizer which has stepped."""
 
     weights: frozenset[str]
     optimizers: int = 1
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Update(Sign):
+class Update(Sign, kw_only=True, eq=False):
     """What one optimizer step did to the weight matrices."""
 
     step: int
@@ -42,8 +39,7 @@ class Update(Sign):
     stride: int = 1  # how many steps it took, if a framework runs several in one call
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Leftovers(Sign):
+class Leftovers(Sign, kw_only=True, eq=False):
     """Over several steps in a row, an optimizer was given its last gradient again, plus the new one."""
 
     optimizer: str  # its class
@@ -52,16 +48,14 @@ class Leftovers(Sign):
     steps: int
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class EvalMode(Sign):
+class EvalMode(Sign, kw_only=True, eq=False):
     """Layers that are being trained ran in eval mode, and none for which the mode matters ran in training mode."""
 
     dropouts: int
     norms: int
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Stray(Sign):
+class Stray(Sign, kw_only=True, eq=False):
     """Weights that have a gradient but are not the model's parameters. `tensor` is the module that uses them."""
 
     place: str  # how that module reaches them, such as `self.layers[0]`
@@ -71,8 +65,7 @@ class Stray(Sign):
     fingerprint: float
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Probabilities(Sign):
+class Probabilities(Sign, kw_only=True, eq=False):
     """The output of a softmax or sigmoid goes into a loss that applies one itself."""
 
     function: str  # "softmax" or "sigmoid"
@@ -80,8 +73,7 @@ class Probabilities(Sign):
     classes: int | None = None  # of a cross-entropy
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Input(Sign):
+class Input(Sign, kw_only=True, eq=False):
     """The floats that went into the first layer with weights, whose output `tensor` is."""
 
     rms: float
@@ -91,8 +83,7 @@ class Input(Sign):
     outputs: tuple[float, str, float] | None = None
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Outsider(Sign):
+class Outsider(Sign, kw_only=True, eq=False):
     """A weight matrix that takes part in the step, but is not the model's and gets no gradient. `tensor` numbers it."""
 
     fingerprint: float

@@ -1,13 +1,12 @@
 """The kinds of tensor that a run can show. A tensor's full name is `<source>/<its own name>`."""
 
-from dataclasses import dataclass
+from beholder_hooks.core.data.frozen import Frozen
 
 WEIGHTS, GRADIENTS, ACTIVATIONS, ARRAYS, FRAME = "weights", "gradients", "activations", "arrays", "frame"
 LOSS = "loss"  # checked and named like a source, but it has no picture
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(Frozen):
     phrase: str  # how a sentence names one of its tensors
     from_model: bool  # or else it is an argument of update()
     measured: bool = True  # a census covers it

@@ -18,8 +18,7 @@ FEWEST_WEIGHED = 4  # a soft gate over two or three branches may well learn that
 _CALM_CENSUSES, _MOST_LOOKS = 2, 5
 
 
-@dataclass(frozen=True, kw_only=True)
-class CollapsedRouter(Evidence):
+class CollapsedRouter(Evidence, kw_only=True):
     favourites: tuple[int, ...]
     experts: int
     picks: int

@@ -2,7 +2,6 @@
 
 import re
 from collections import defaultdict, deque
-from dataclasses import dataclass
 from itertools import pairwise
 from math import hypot, isfinite, log
 from statistics import median
@@ -18,8 +17,7 @@ _CENSUSES_IF_STILL = 6
 VANISHED, FADED, VANISHED_UPDATES = 1e-5, 1e-3, 30
 
 
-@dataclass(frozen=True, kw_only=True)
-class Explosion(Evidence):
+class Explosion(Evidence, kw_only=True):
     usual_norm: float
     norm: float
     losses: tuple[float, float] | None  # the first and the latest, if it grew too
@@ -77,8 +75,7 @@ class Exploding:
         return Verdict((explosion,), present=True)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Fading(Evidence):
+class Fading(Evidence, kw_only=True):
     norm: float
     top_layer: str  # where the gradient is largest
     top_norm: float

@@ -4,12 +4,13 @@ Either alone is no fault: a GAN's loss climbs, and a small network may learn wel
 """
 
 from collections import deque
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import inf, sqrt
 from statistics import median, median_low
 
 from beholder_hooks.core.data.census import Census
 from beholder_hooks.core.data.course import Course, Level
+from beholder_hooks.core.data.frozen import Frozen
 from beholder_hooks.core.data.signs import Held, Update
 from beholder_hooks.core.data.sources import WEIGHTS
 from beholder_hooks.core.diagnosis import wording
@@ -24,16 +25,14 @@ _MUCH = 0.35  # of the first loss, for a fall; and of that fall, for a climb
 CLIMBED, STUCK, ALOFT = "climbed", "stuck", "aloft"  # the last has never come back down to its first value
 
 
-@dataclass(frozen=True)
-class _Size:
+class _Size(Frozen):
     step: int
     rate: float | None
     size: float
     tensor: str
 
 
-@dataclass(frozen=True, kw_only=True)
-class HighRate(Evidence):
+class HighRate(Evidence, kw_only=True):
     start: float
     best: Level
     loss: float

@@ -1,7 +1,5 @@
 """Inputs on a scale that the first layer was not initialised for, which no normalisation takes out again."""
 
-from dataclasses import dataclass
-
 from beholder_hooks.core.data.census import Census
 from beholder_hooks.core.data.finding import UNSCALED_INPUT
 from beholder_hooks.core.data.signs import Input
@@ -16,8 +14,7 @@ _CENSUSES = 3
 LARGE, TINY = "large", "tiny"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Unscaled(Evidence):
+class Unscaled(Evidence, kw_only=True):
     sign: Input
     later: str
     later_size: float

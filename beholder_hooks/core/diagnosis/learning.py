@@ -35,8 +35,7 @@ _NOT_HELD = (
 _ROUNDING = {"bfloat16": "0.2%", "float16": "0.02%"}
 
 
-@dataclass(frozen=True, kw_only=True)
-class Standstill(Evidence):
+class Standstill(Evidence, kw_only=True):
     other_layers: int
     anything_moved: bool
     had_moved: bool = False

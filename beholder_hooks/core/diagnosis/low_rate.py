@@ -4,7 +4,6 @@ Fine-tuning has small steps and a flat loss by design. So it takes more: a sched
 rate of next to nothing, or a model that is plainly untrained.
 """
 
-from dataclasses import dataclass
 from math import log
 
 import numpy as np
@@ -24,8 +23,7 @@ _SAMPLE = 256  # values of each matrix that are kept
 DECAYED, CONSTANT = "decayed", "constant"
 
 
-@dataclass(frozen=True, kw_only=True)
-class LowRate(Evidence):
+class LowRate(Evidence, kw_only=True):
     start: float
     loss: float
     rate: float | None

@@ -1,7 +1,6 @@
 """The evidence for a NaN or an infinity, and its wording."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
 from typing import Any
 
 from beholder_hooks.core.data.finding import EXPLODING, INPUT, OPTIMIZER, TARGET, WEIGHT
@@ -32,8 +31,7 @@ _AFTER_EXPLOSION = "The gradients had exploded before that: lower the learning r
 _OPERATIONS = {Stage.INPUT: INPUT, Stage.TARGET: TARGET, Stage.WEIGHT: WEIGHT}
 
 
-@dataclass(frozen=True, kw_only=True)
-class Outbreak(Evidence):
+class Outbreak(Evidence, kw_only=True):
     """`last_step` is the last at which it was seen."""
 
     began_by: int  # it began from `first_step` to this one

@@ -1,7 +1,6 @@
 """The table of rules, and the tables of which finding explains which."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 
 from beholder_hooks.core.data.finding import (
     ATTENTION_COLLAPSE,
@@ -21,6 +20,7 @@ from beholder_hooks.core.data.finding import (
     UNSCALED_INPUT,
     VANISHING,
 )
+from beholder_hooks.core.data.frozen import Frozen
 from beholder_hooks.core.diagnosis.attention import AttentionCollapse
 from beholder_hooks.core.diagnosis.experts import ExpertCollapse
 from beholder_hooks.core.diagnosis.gradients import Exploding, Vanishing
@@ -55,8 +55,7 @@ RULES: Mapping[str, Callable[[], Rule]] = {
 }
 
 
-@dataclass(frozen=True)
-class Explains:
+class Explains(Frozen):
     """While one of `causes` is present, `effects` make no new finding."""
 
     causes: tuple[str, ...]
@@ -65,8 +64,7 @@ class Explains:
     absorbs_within: int = 0  # updates: an effect that began this recently is withdrawn, and told with the cause
 
 
-@dataclass(frozen=True)
-class Coincides:
+class Coincides(Frozen):
     """An effect that begins within `slack` of a cause's steps is the same event, whichever is found first."""
 
     causes: tuple[str, ...]

@@ -1,6 +1,5 @@
 """Mistakes in the training script that an adapter has seen directly. No threshold on a curve is involved."""
 
-from dataclasses import dataclass
 from math import e, log
 
 from beholder_hooks.core.data.census import Census
@@ -14,8 +13,7 @@ from beholder_hooks.core.diagnosis.rule import Evidence, Verdict
 _EVAL_CENSUSES, _STRAY_UPDATES = 3, 4
 
 
-@dataclass(frozen=True, kw_only=True)
-class Uncleared(Evidence):
+class Uncleared(Evidence, kw_only=True):
     sign: Leftovers
 
     def message(self) -> str:
@@ -37,8 +35,7 @@ class NotCleared:
         return Verdict(found, present=bool(found), obstacle=obstacle)
 
 
-@dataclass(frozen=True, kw_only=True)
-class LeftInEval(Evidence):
+class LeftInEval(Evidence, kw_only=True):
     sign: EvalMode
     trained_at: int | None  # the last census before, at which it was in training mode
 
@@ -79,8 +76,7 @@ class InEvalMode:
         return Verdict((found,))
 
 
-@dataclass(frozen=True, kw_only=True)
-class Doubled(Evidence):
+class Doubled(Evidence, kw_only=True):
     sign: Probabilities
 
     def message(self) -> str:
@@ -116,8 +112,7 @@ class DoubleActivation:
         return Verdict(found, present=bool(found), obstacle=obstacle)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Unregistered(Evidence):
+class Unregistered(Evidence, kw_only=True):
     strays: tuple[Stray, ...]
     are_new: bool  # at every call
 

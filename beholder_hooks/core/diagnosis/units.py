@@ -19,8 +19,7 @@ CENSUSES = 3
 _FLAT = {"tanh": (0, 0.98), "sigmoid": (0.5, 0.49), "before tanh": (0, 2.3), "before sigmoid": (0, 4.6)}
 
 
-@dataclass(frozen=True, kw_only=True)
-class DeadUnits(Evidence):
+class DeadUnits(Evidence, kw_only=True):
     share: float
     batches: int
 
@@ -32,8 +31,7 @@ class DeadUnits(Evidence):
         )
 
 
-@dataclass(frozen=True, kw_only=True)
-class SaturatedUnits(Evidence):
+class SaturatedUnits(Evidence, kw_only=True):
     """`case` is the function: tanh or sigmoid."""
 
     share: float

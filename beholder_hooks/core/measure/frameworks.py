@@ -3,11 +3,10 @@
 An adapter is imported only when one of its framework's arrays or models turns up, so the framework is loaded already.
 """
 
-from dataclasses import dataclass
+from beholder_hooks.core.data.frozen import Frozen
 
 
-@dataclass(frozen=True)
-class Framework:
+class Framework(Frozen):
     package: str  # the top-level package that defines its classes
     backend: str = ""  # `module:name` of the Backend for its arrays
     model: str = ""  # `module:name` of the ModelAdapter for its models

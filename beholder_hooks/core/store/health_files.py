@@ -7,6 +7,7 @@ from math import prod
 import numpy as np
 
 from beholder_hooks.core.data.census import Census
+from beholder_hooks.core.data.frozen import Frozen
 from beholder_hooks.core.data.health import EstimatedHealth, Health
 from beholder_hooks.core.data.layout import Shape
 from beholder_hooks.core.files import npz
@@ -26,8 +27,7 @@ Described = tuple[str, str, Shape]  # name, dtype and shape
 _tables: Cache[dict[Described, int]] = Cache(4_000_000)
 
 
-@dataclass(frozen=True)
-class Pill:
+class Pill(Frozen):
     step: int
     wall_time: float
     name: str

@@ -3,9 +3,10 @@
 import time
 from bisect import bisect_left
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from beholder_hooks.core.data.finding import Finding, evidence_step
+from beholder_hooks.core.data.frozen import Frozen
 from beholder_hooks.core.files.folder import Folder
 from beholder_hooks.core.files.formats import StoreError
 from beholder_hooks.core.store import health_files
@@ -18,8 +19,7 @@ from beholder_hooks.core.store.timeline import predecessor, predecessor_beside
 _BULK = ("frames/", "health/", "readings/", LIVE)
 
 
-@dataclass(frozen=True)
-class Permissions:
+class Permissions(Frozen):
     """What may go, besides the pictures and health of ended takes that no kept take continues."""
 
     keep: int = 1  # this many of the newest takes stay as they are
@@ -28,8 +28,7 @@ class Permissions:
     findings: bool = False
 
 
-@dataclass(frozen=True)
-class Verdict:
+class Verdict(Frozen):
     take: Take
     reason: str  # for what stays; empty if the whole take goes
     files: Mapping[str, int] = field(default_factory=dict)  # those that go, with their sizes

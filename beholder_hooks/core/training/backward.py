@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from beholder_hooks.core.data.frozen import Frozen
 from beholder_hooks.core.data.sources import GRADIENTS
 from beholder_hooks.core.measure import backends
 from beholder_hooks.core.measure.adapters import Autograd, ModelAdapter
@@ -20,8 +21,7 @@ AT_UPDATE = "read at update(), after any clipping"
 _MOST_READS = 16  # of one parameter in one capture: update() may be called only now and then
 
 
-@dataclass(frozen=True)
-class _PassEnd:
+class _PassEnd(Frozen):
     number: int  # of the pass, among those that reached this parameter
     mark: Any  # of the parameter, at the end of that pass
     snapshot: Snapshot | None

@@ -3,7 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from queue import SimpleQueue
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from beholder_hooks.core.data.census import Census
 from beholder_hooks.core.data.demand import Demand
 from beholder_hooks.core.data.finding import Finding
+from beholder_hooks.core.data.frozen import Frozen
 from beholder_hooks.core.data.problem import Problem
 from beholder_hooks.core.data.section import Section
 from beholder_hooks.core.data.table import Table
@@ -24,15 +25,13 @@ _OBJECT_BYTES = 1500  # of the Python objects around one array
 _MOST_ROWS = 50_000  # of the trace, that wait for a worker which is stuck
 
 
-@dataclass(frozen=True)
-class Message:
+class Message(Frozen):
     take: int  # counted from 0 in each engine
 
 
 # Small and urgent: the worker handles these as they come, and none is ever dropped.
 
 
-@dataclass(frozen=True)
 class OpenTake(Message):
     first_step: int
     previous_step: int  # the last of the take before
@@ -40,14 +39,12 @@ class OpenTake(Message):
     checkpoint: str = ""
 
 
-@dataclass(frozen=True)
 class Findings(Message):
     findings: tuple[Finding, ...]  # all that stand
     step: int
     batch: Mapping[str, np.ndarray]  # the examples behind the one that was found at that step, if any
 
 
-@dataclass(frozen=True)
 class Notes(Message):
     """The training thread's part of the status."""
 
@@ -57,17 +54,14 @@ class Notes(Message):
     remarks: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
 class Described(Message):
     setup: Setup
 
 
-@dataclass(frozen=True)
 class Close(Message):
     last_step: int
 
 
-@dataclass(frozen=True)
 class LiveFrame(Message):
     """The newest replaces any that the worker has not begun."""
 
@@ -77,7 +71,6 @@ class LiveFrame(Message):
     recordable: int  # how many tensors the recorded source has
 
 
-@dataclass(frozen=True)
 class Bulk(Message):
     """History. It waits its turn, and is dropped if too much is waiting."""
 
@@ -89,7 +82,6 @@ class Bulk(Message):
         raise NotImplementedError
 
 
-@dataclass(frozen=True)
 class Keyframe(Bulk):
     step: int
     sections: tuple[Section, ...]
@@ -99,7 +91,6 @@ class Keyframe(Bulk):
         return _size(section.sample for section in self.sections)
 
 
-@dataclass(frozen=True)
 class Pills(Bulk):
     rows: Chunk  # of one census; the sender keeps no reference
 
@@ -108,7 +99,6 @@ class Pills(Bulk):
         return _size(self.rows.parts) + 300 * len(self.rows.tensors)
 
 
-@dataclass(frozen=True)
 class Histograms(Bulk):
     census: Census
     losses: np.ndarray  # since the last histograms
@@ -119,7 +109,6 @@ class Histograms(Bulk):
         return _size([self.losses, *(measure.sample for measure in self.census.measures.values())])
 
 
-@dataclass(frozen=True)
 class Ratios(Bulk):
     """For TensorBoard's own tabs."""
 
@@ -132,7 +121,6 @@ class Ratios(Bulk):
         return _OBJECT_BYTES + 100 * len(self.ratios)
 
 
-@dataclass(frozen=True)
 class Readings(Bulk):
     table: Table
 
@@ -145,8 +133,7 @@ def _size(arrays: Iterable[np.ndarray]) -> int:
     return _OBJECT_BYTES + sum(array.nbytes + _OBJECT_BYTES for array in arrays)
 
 
-@dataclass(frozen=True)
-class Done:
+class Done(Frozen):
     """The worker's answer to a live frame or to bulk."""
 
     size: int
@@ -157,8 +144,7 @@ class Done:
 Reply = Done | Demand | Problem
 
 
-@dataclass(frozen=True)
-class Channel:
+class Channel(Frozen):
     """Each queue has one thread at each end. One with `maxlen=1` keeps only its newest item."""
 
     inbox: "SimpleQueue[Message | None]" = field(default_factory=SimpleQueue)  # None only wakes the worker

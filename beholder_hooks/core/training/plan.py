@@ -1,9 +1,9 @@
 """What a step captures. `decide` is the only place where that is decided, and it is a pure function."""
 
-from dataclasses import dataclass
 from enum import Enum, IntEnum, auto
 
 from beholder_hooks.core.data.demand import Demand
+from beholder_hooks.core.data.frozen import Frozen
 from beholder_hooks.core.data.options import Options
 from beholder_hooks.core.data.sources import SOURCES, WEIGHTS
 
@@ -25,11 +25,10 @@ class Moment(Enum):
     CLOSE = auto()
 
 
-@dataclass(frozen=True)
-class Due:
+class Due(Frozen):
     """The reasons to capture a step."""
 
-    demand: Demand = Demand()  # noqa: RUF009 (frozen)
+    demand: Demand = Demand()
     first: bool = False  # the first update of a take
     early: bool = False  # update 0, 1, 2, 4 ... 256, when most faults show
     milestone: bool = False  # update 384, 512, 768 ...: however short the steps, a later fault is looked for
@@ -42,8 +41,7 @@ class Due:
     spike: bool = False  # the loss has jumped
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(Frozen):
     keyframe: bool = False
     census: Depth = Depth.NONE
     ratios: bool = False

@@ -10,7 +10,8 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+
+from beholder_hooks.core.data.frozen import Frozen
 
 _JOB_VARIABLES = ("TORCHELASTIC_RUN_ID", "MASTER_ADDR", "MASTER_PORT", "SLURM_JOB_ID")
 _HOROVODS = ("torch", "tensorflow", "tensorflow.keras", "keras")
@@ -18,8 +19,7 @@ _HOROVODS = ("torch", "tensorflow", "tensorflow.keras", "keras")
 Place = tuple[int, int]  # rank and size
 
 
-@dataclass(frozen=True)
-class Rank:
+class Rank(Frozen):
     number: int = 0
     alone: bool = True
     job: str = ""  # the same on every rank of one job

@@ -2,14 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from torch import nn
 
+from beholder_hooks.core.data.frozen import Frozen
 
-@dataclass(frozen=True)
-class Bank:
+
+class Bank(Frozen):
     size: int
     members: tuple[Any, ...] = ()  # a module for each expert...
     weights: tuple[Any, ...] = ()  # ...or parameters, which may be stacked along their first axis

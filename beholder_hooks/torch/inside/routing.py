@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from beholder_hooks.core.data.frozen import Frozen
 from beholder_hooks.torch.inside.banks import Bank
 
 _HARD = frozenset({"topk", "max", "argmax", "sort", "argsort", "multinomial"})
@@ -21,8 +22,7 @@ _LEARNED = 1
 _MOST_CHOICES = 16
 
 
-@dataclass(frozen=True)
-class Choice:
+class Choice(Frozen):
     weights: Tensor  # `[tokens, experts]`: 1 where an expert was picked, or else the router's weights
     score: Tensor  # the mean for each expert
     picks: int  # for each token; 0 if all experts are weighed

@@ -7,7 +7,7 @@ import linecache
 import sys
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import count
 from math import inf, isinf
 from types import CodeType
@@ -18,6 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
+from beholder_hooks.core.data.frozen import Frozen
 from beholder_hooks.core.data.incident import MOST_LINKS, NAN, Incident, Link, Stage
 from beholder_hooks.torch.replay import reasons, source_lines, values
 from beholder_hooks.torch.replay.sandbox import Sandbox
@@ -39,8 +40,7 @@ class Place(NamedTuple):
     library: Line | None
 
 
-@dataclass(frozen=True)
-class Taint:
+class Taint(Frozen):
     """Of a tensor that holds a non-finite value."""
 
     order: int  # in which the origins came about

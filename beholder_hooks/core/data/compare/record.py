@@ -1,11 +1,12 @@
 """What a comparison is given of each run, and what it finds."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from beholder_hooks.core.data.finding import Finding
+from beholder_hooks.core.data.frozen import Frozen
 from beholder_hooks.core.data.layer_figures import Pills
 from beholder_hooks.core.data.layer_table import Readings
 from beholder_hooks.core.data.layout import Shape
@@ -14,8 +15,7 @@ from beholder_hooks.core.data.section import Section
 Span = tuple[int, int]  # a first step and a last
 
 
-@dataclass(frozen=True, eq=False)
-class Record:
+class Record(Frozen, eq=False):
     """One run. Pills and keyframes are fetched when they are needed."""
 
     span: Span
@@ -55,8 +55,7 @@ class Record:
         )
 
 
-@dataclass(frozen=True)
-class Parting:
+class Parting(Frozen):
     """Something in which two runs differ."""
 
     name: str  # a tensor's full name in the first run, or a figure of the trace
