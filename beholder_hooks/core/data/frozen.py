@@ -13,8 +13,9 @@ from typing_extensions import dataclass_transform
 
 
 class _Layout(NamedTuple):
-    names: dict[str, None]  # in order
+    names: tuple[str, ...]
     positional: tuple[str, ...]
+    keywords: list[frozenset[str]]  # that may follow so many positional arguments
     defaults: dict[str, Any]
     factories: tuple[tuple[str, Callable[[], Any]], ...]
     key: Callable[[Any], object]  # for `==` and `hash`
@@ -29,26 +30,27 @@ class Frozen:
     def __init_subclass__(cls, *, kw_only: bool = False, eq: bool = True) -> None:
         cls.__doc__ = cls.__doc__ or cls.__name__  # or `dataclass` works one out, slowly
         own = fields(dataclass(init=False, repr=False, eq=False, kw_only=kw_only)(cls))  # type: ignore[arg-type]
-        names = dict.fromkeys(each.name for each in own)
+        names, positional = tuple(each.name for each in own), tuple(each.name for each in own if not each.kw_only)
         cls._layout = _Layout(
             names,
-            positional=tuple(each.name for each in own if not each.kw_only),
+            positional,
+            keywords=[frozenset(names).difference(positional[:count]) for count in range(len(positional) + 1)],
             defaults={each.name: each.default for each in own if each.default is not MISSING},
             factories=tuple((each.name, each.default_factory) for each in own if each.default_factory is not MISSING),
             key=attrgetter("__class__", *names) if eq else id,
         )
 
     def __init__(self, /, *given: Any, **named: Any) -> None:
-        names, positional, defaults, factories, _ = self._layout
-        values = self.__dict__
-        values.update(defaults)
-        values.update(zip(positional, given, strict=False), **named)
+        names, positional, keywords, defaults, factories, _ = self._layout
+        values = defaults | named
+        for at, value in enumerate(given[: len(positional)]):
+            values[positional[at]] = value
         for name, make in factories:
             if name not in values:
                 values[name] = make()
-        is_spare = len(given) > len(positional) or not named.keys().isdisjoint(positional[: len(given)])
-        if is_spare or values.keys() != names.keys():
+        if len(given) > len(positional) or len(values) != len(names) or not keywords[len(given)].issuperset(named):
             raise TypeError(f"{type(self).__name__} has the fields {[*names]}, and got {len(given)} and {[*named]}")
+        object.__setattr__(self, "__dict__", values)
 
     def __eq__(self, other: object) -> bool:
         key = self._layout.key
