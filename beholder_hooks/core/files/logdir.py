@@ -4,7 +4,6 @@ import os
 from pathlib import Path
 
 from beholder_hooks.core.files.folder import Folder
-from beholder_hooks.core.files.remote import RemoteFolder
 
 
 def open_logdir(logdir: str | os.PathLike[str], *, fenced: bool = False, cached: bool = False) -> Folder:
@@ -14,6 +13,8 @@ def open_logdir(logdir: str | os.PathLike[str], *, fenced: bool = False, cached:
     if not text or "\0" in text:
         raise ValueError(f"logdir={text!r} is not a directory's name")
     if "://" in (text := text.removeprefix("file://")):
+        from beholder_hooks.core.files.remote import RemoteFolder  # a local run does not pay for this import
+
         return RemoteFolder.at(text, cached)
     root = Path(text).expanduser().absolute()  # the script may change its working directory later
     return Folder(root, Path(os.path.realpath(root)) if fenced else None)
