@@ -84,6 +84,24 @@ def test_a_nested_keras_model_s_gradients_pair_by_identity(logdir):
     assert all((frame[f"gradients/{name}"].values == 2 * frame[f"weights/{name}"].values).all() for name in kernels)
 
 
+def test_the_gradients_of_a_model_that_grows_keep_their_names_and_their_norm(logdir):
+    import keras
+
+    model, norms = keras.Sequential([keras.Input((4,)), keras.layers.Dense(8, name="a")], name="net"), []
+    with Beholder(logdir, model, strict=True) as beholder:
+        for step in range(33):
+            if step == 20:
+                model.add(keras.layers.Dense(3, name="b"))
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_mean(model(tf.ones((2, 4))) ** 2)
+            gradients = tape.gradient(loss, model.trainable_variables)
+            norms.append(float(tf.linalg.global_norm(gradients)))
+            beholder.update(loss=loss, gradients=gradients)
+    run = read_run(logdir)
+    assert run.trace()["gradient_norm"] == pytest.approx(norms, rel=1e-5)
+    assert "gradients/net/b/kernel" in run.frame(32)
+
+
 def test_training_is_bit_identical_and_traced_once_watched_or_not(tmp_path):
     def result(logdir):
         net = Net()

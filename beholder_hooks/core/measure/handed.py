@@ -33,13 +33,15 @@ class Handed:
         self.trees = NO_TREES
         self._adapter, self._own_weights, self._warn = adapter, own_weights, warn
         self._leaves: dict[str, dict[Path, Leaf] | Exception] = {}  # of this step
-        self._weights: dict[str, Tensor] = {}  # the model's and those that were last handed, in the order of layers
+        self._own: dict[str, Tensor] = {}  # the model's weights, as last listed
+        self._weights: dict[str, Tensor] = {}  # those and the ones that were last handed, in the order of layers
         self._shapes: pairing.Shapes = {}
         self._lineup: list[str] = []  # the handed weights, in their tree's own order
         self._gradients: tuple[list[Path], dict[Path, Tensor]] | None = None  # of a tree with those paths
         self._shortcut: tuple[list[Path], list[tuple[str, Path]]] | None = (
             None  # a flat tree's paths, and its gradients
         )
+        self._paired: list[Path] = []  # the gradients, as last listed
         self._graded: set[str] = set()  # the weights that have ever been given a gradient
         self._is_known: dict[str, bool] = {}  # by source: the order of its layers
 
@@ -115,7 +117,8 @@ class Handed:
         return {name: array for name, path in self._shortcut[1] if (array := flat[path]) is not None}
 
     def _list_weights(self, own: Iterable[Tensor]) -> list[Tensor]:
-        weights = {each.name: each for each in distinct(own)}
+        self._own = {each.name: each for each in distinct(own)}
+        weights = dict(self._own)
         names, given = {pairing.key_of(name): name for name in weights}, self.leaves(WEIGHTS)
         leaves, is_known = in_layer_order([leaf for leaf in given.values() if leaf.array is not None])
         places, adds = {}, False
@@ -139,7 +142,8 @@ class Handed:
         leaves = [
             leaf for leaf in leaves if not (type(leaf.array) is np.ndarray and leaf.array.dtype.names == ("float0",))
         ]
-        if not self._weights or not self._graded:
+        paths, self._paired = self._paired, [leaf.path for leaf in leaves]
+        if not self._weights or not self._graded or paths != self._paired:  # the model may have grown or shrunk too
             with suppress(Exception):  # listing the weights will tell of it
                 self._list_weights(self._own_weights())
         paired, complaint = pairing.pair(leaves, self._shapes, self._lineups)
@@ -159,7 +163,7 @@ class Handed:
 
     def _lineups(self) -> list[list[str]]:
         """The orders in which a list may hold the gradients."""
-        arrays = {each.name: each.read() for each in distinct(self._adapter.tensors(WEIGHTS))}
+        arrays = {name: each.read() for name, each in self._own.items()}
         names = {id(array): name for name, array in arrays.items()}
         of_model = [names[id(array)] for array in self._adapter.trainable() if id(array) in names]
         handed = [name for name in self._lineup if self._weights[name].trainable]

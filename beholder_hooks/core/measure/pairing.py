@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 
 from beholder_hooks.core.data.layout import Shape
 from beholder_hooks.core.measure.trees import Leaf, Path, name_of, shape_of
@@ -10,6 +11,7 @@ from beholder_hooks.core.measure.trees import Leaf, Path, name_of, shape_of
 Shapes = Mapping[str, Shape | None]  # of the weights, by name
 
 
+@lru_cache(maxsize=4096)
 def key_of(name: str) -> str:
     """The same for torch's `a.b` and a tree's `a/b`, and with or without Linen's `params`."""
     return "/".join(part for part in re.split(r"[./]", name) if part != "params")
