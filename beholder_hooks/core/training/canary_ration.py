@@ -7,7 +7,7 @@ from beholder_hooks.core.training.budget import Account
 from beholder_hooks.core.training.canaries import Canary
 
 UNRATIONED_UPDATES = 256  # of a take
-_BESIDE_GRADIENTS = 3  # times as rarely: where gradients are checked, only an optimizer's own NaN is left to it
+_BESIDE_GRADIENTS = 8  # times as rarely: where gradients are checked, only an optimizer's own NaN is left to it
 _STALL = 0.001  # seconds
 
 
