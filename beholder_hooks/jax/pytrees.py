@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from operator import attrgetter, itemgetter
+from operator import attrgetter
 from typing import Any
 
 import jax
 
-from beholder_hooks.core.measure.trees import WRAPPED, Branch
+from beholder_hooks.core.measure.trees import WRAPPED, Branch, Move
 
 _NOTHING = Branch(lambda node: (), is_object=True)
 
@@ -20,11 +20,11 @@ def branch_of(node: Any) -> Branch | None:
     if flax & {"RngState", "Rngs", "RngStream"}:
         return _NOTHING
     if flax & {"Variable", "VariableState", "AxisMetadata"}:
-        read = value_reader(node)
-        return Branch(lambda box: ((WRAPPED, read(box)),), is_object=True, route=lambda _: [read])
+        read = _quicker(value_reader(node), "_raw_value", node)
+        return Branch(lambda box: ((WRAPPED, read(box)),), is_object=True, inside=read)
     if "State" in flax and hasattr(type(node), "raw_mapping"):
-        inside = attrgetter("raw_mapping")
-        return Branch(lambda state: inside(state).items(), route=lambda key: [inside, itemgetter(key)])
+        inside = _quicker(attrgetter("raw_mapping"), "_mapping", node)
+        return Branch(lambda state: inside(state).items(), inside=inside)
     if flax & {"Pytree", "Object"}:
         return Branch(enumerate if isinstance(node, Sequence) else _attributes, is_object=True)
     if node is None or isinstance(node, Mapping | list | tuple | partial) or jax.tree_util.all_leaves([node]):
@@ -35,6 +35,14 @@ def branch_of(node: Any) -> Branch | None:
 def value_reader(box: Any) -> Any:
     """Past the hooks of a Flax variable, which may compute."""
     return getattr(type(box), "get_raw_value", None) or attrgetter("raw_value" if "raw_value" in dir(box) else "value")
+
+
+def _quicker(read: Move, attribute: str, node: Any) -> Move:
+    """Flax's accessor is a function of Python's. Where it only returns that attribute, we spare each step the calls."""
+    try:
+        return attrgetter(attribute) if object.__getattribute__(node, attribute) is read(node) else read
+    except AttributeError:
+        return read
 
 
 def _attributes(module: Any) -> Iterable[tuple[Any, Any]]:

@@ -4,9 +4,7 @@ import dataclasses
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, ValuesView
-from functools import partial
 from numbers import Number
-from operator import attrgetter, itemgetter
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
@@ -25,7 +23,7 @@ class Branch(NamedTuple):
 
     children: Callable[[Any], Iterable[tuple[Any, Any]]]
     is_object: bool = False  # it holds settings and functions too, so only its arrays count
-    route: Callable[[Any], Iterable[Move]] | None = None  # to a key's child, if that beats going through them all
+    inside: Move | None = None  # a quick way to a box's child, or to the mapping that holds the children
 
 
 class Leaf(NamedTuple):
@@ -93,33 +91,6 @@ def at(node: Any, path: Path) -> Any:
     return None if path or type(node) is tuple else node
 
 
-def finder(tree: Any, path: Path) -> Callable[[Any], Any]:
-    """A quick `at` for trees that are built like this one. It raises for others."""
-    moves: list[Move] = []
-    while (branch := branch_of(tree)) is not None and (path or branch.is_object):
-        children = dict(branch.children(tree))
-        key, path = (WRAPPED, path) if WRAPPED in children else (path[0], path[1:])
-        if type(tree) in (dict, list, tuple):
-            moves.append(itemgetter(key))
-        elif branch.route:
-            moves += branch.route(key)
-        elif isinstance(key, str) and "." not in key and getattr(tree, "__dict__", {}).get(key) is children[key]:
-            moves.append(attrgetter(key))
-        else:
-            moves.append(partial(_child, branch, key))
-        tree = children[key]
-
-    if len(moves) == 1:
-        return moves[0]
-
-    def find(node: Any) -> Any:
-        for move in moves:
-            node = move(node)
-        return node
-
-    return find
-
-
 def unboxed(node: Any) -> Any:
     """The array in a Flax variable, which NumPy would wait for. Anything else is returned as it is."""
     branch = branch_of(node)
@@ -136,10 +107,6 @@ def shape_of(array: Any) -> Shape | None:
         return tuple(array.shape)
     except (AttributeError, TypeError, ValueError):
         return None
-
-
-def _child(branch: Branch, key: Any, node: Any) -> Any:
-    return dict(branch.children(node))[key]
 
 
 def _shape(node: Any, stacks: bool) -> Shape | None:

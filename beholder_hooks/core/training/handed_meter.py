@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from beholder_hooks.core.data.sources import GRADIENTS
-from beholder_hooks.core.measure import backends, trees
+from beholder_hooks.core.measure import backends, routes, trees
 from beholder_hooks.core.measure.norms import ALWAYS_READ, ArrayNorms, size_of
 from beholder_hooks.core.measure.trees import Path
 from beholder_hooks.core.measure.vitals import Unusual, Vitals
@@ -37,7 +37,9 @@ class HandedMeter(Vitals):
         self.sentinels: list[tuple[Callable[[Any], Any], Callable[[Any], Any]]] = []  # finds each of those; gauges it
         self.is_computed: backends.Poller | None = None  # if such arrays may be held
         self._view: Callable[[Any], np.ndarray] | None = None
-        self._finders: list[Callable[[Any], Any]] = []  # one for each array, if they may be held
+        # A tree's arrays, for `trace_late`. Not the tree itself: the loop may change that, and its nodes would keep the
+        # garbage collector busy.
+        self.hold: Callable[[Any], list[Any]] = lambda _: []
         self._held_ends: Callable[[list[Any]], Any] = itemgetter(0, -1)
 
     @property
@@ -61,13 +63,6 @@ class HandedMeter(Vitals):
         except Exception as error:
             self._guard.fail("measure the", "gradient norm", error)
         return None
-
-    def hold(self, tree: Any) -> list[Any]:
-        """Its arrays, for `trace_late`. Raises unless it is built like the last.
-
-        Not the tree itself: the loop may change that, and its nodes would keep the garbage collector busy.
-        """
-        return [find(tree) for find in self._finders]
 
     def trace_late(self, step: int, seconds: float, held: list[Any]) -> ArrayNorms | float | None:
         if self.is_computed is None:
@@ -134,9 +129,9 @@ class HandedMeter(Vitals):
         self.is_computed = backends.poller_for(list(arrays.values())) if may_hold else None
         self._view = backends.viewer_for(list(arrays.values()))
         tree, is_held = self._handed.trees[GRADIENTS], self.is_computed is not None
-        self.sentinels = [(trees.finder(tree, paths[name]), _gauge_for(arrays[name], is_held)) for name in self._ends]
+        self.sentinels = [(routes.finder(tree, paths[name]), _gauge_for(arrays[name], is_held)) for name in self._ends]
         if is_held and self._ends:
-            self._finders = [trees.finder(tree, path) for path in self._paths.values()]
+            self.hold = routes.gatherer(tree, self._paths.values())
             self._held_ends = itemgetter(*map(list(arrays).index, (self._ends[0], self._ends[-1])))
 
     def _figure(self, arrays: dict[str, Any], step: int, seconds: float | None) -> ArrayNorms | float | None:
