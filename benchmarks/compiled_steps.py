@@ -8,6 +8,7 @@ import argparse
 import logging
 import os
 import random
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -109,8 +110,8 @@ class Match:
     def __init__(self, loop: Loop, logdir: str) -> None:
         self._loop, self._clock, self._lots = loop, StoppedClock(), random.Random(0)
         self._block(False, 3)
-        self.step_seconds = self._block(False, 5) / 5
-        self._steps = max(round(BLOCK_SECONDS / self.step_seconds), 1)
+        self._steps = max(round(BLOCK_SECONDS / (self._block(False, 5) / 5)), 1)
+        self._plain: list[float] = []  # the seconds of each block without Beholder
         started = time.process_time()
         from beholder_hooks import Beholder
 
@@ -119,12 +120,17 @@ class Match:
         self.beholder = Beholder(logdir, loop.model, strict=True)
         self.fixed = time.process_time() - started
 
+    @property
+    def step_seconds(self) -> float:
+        return statistics.mean(self._plain) / self._steps
+
     def pairs(self, seconds: float) -> Iterator[Pair]:
         while seconds > 0:
             worker, rare = self._worker_time(), RARE.seconds
             blocks = {on: self._block(on, self._steps) for on in self._lots.sample((True, False), 2)}
             worker, plain = self._worker_time() - worker, blocks[False]
-            seconds, self.step_seconds = seconds - plain, plain / self._steps
+            seconds -= plain
+            self._plain.append(plain)
             yield Pair(plain, blocks[True] - plain + worker, RARE.seconds - rare + worker)
 
     def close(self) -> None:

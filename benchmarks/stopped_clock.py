@@ -15,8 +15,8 @@ class StoppedClock:
         from beholder_hooks.core.training.worker import Worker
 
         clock.DEFAULT, idle = clock.Clock(now=self.now), Worker._idle_seconds
-        # The worker's sleep must last by this clock too, or it would wake again and again while the clock stands.
-        Worker._idle_seconds = lambda worker: (s := idle(worker)) + max(BLOCK_SECONDS, s) * bool(self._stopped)
+        # The worker's sleep must last by this clock too, which stands half of the time.
+        Worker._idle_seconds = lambda worker: 2 * idle(worker)
 
     def now(self) -> float:
         return (self._stopped or time.monotonic()) - self._lost
