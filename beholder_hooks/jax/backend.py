@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from beholder_hooks.core.measure import backends
-from beholder_hooks.core.measure.backends import Backend, Pending, Poller
+from beholder_hooks.core.measure.backends import GAUGE_VALUES, NUMPY, Backend, Pending, Poller
 from beholder_hooks.jax import figures, local
 from beholder_hooks.jax.sharded import Sharded, holding
 
@@ -57,7 +57,10 @@ class JaxBackend(Backend):
         return _are_computed if all(map(_is_whole_on_cpu, arrays)) else None
 
     def shortcut(self, array: Any, signed: bool) -> Callable[[Any], float | Pending] | None:
-        return _Scalars() if signed else None
+        return _Series(signed) if signed else None
+
+    def weight_gauge(self) -> Callable[[Any], float | Pending] | None:
+        return _Series(signed=False)
 
     def shard_note(self, array: Any) -> str:
         if array.is_fully_addressable or array.is_fully_replicated:
@@ -67,39 +70,46 @@ class JaxBackend(Backend):
         return f"this process's shard [{place}] of {list(array.shape)}" * (prod(held.shape) < array.size)
 
 
-class _Scalars:
-    """Reads a loss at every step. Once the loop is seen to donate none, they need no copy, and so no program."""
+class _Series:
+    """Reads a loss or a small weight at step after step. Once the loop is seen to donate none, they need no copy."""
 
-    def __init__(self) -> None:
+    def __init__(self, signed: bool) -> None:
+        self._signed = signed
+        self._finish: Callable[[np.ndarray], Any] = float if signed else NUMPY.gauge
         self._last: Any = None
         self._aval: Any = None  # of those that need no more questions
         self._survivors, self._is_plain = 0.0, False
 
     @property
     def may_be_late(self) -> bool:
-        """Whether a loss may be given to it some steps after its own."""
+        """Whether an array may be given to it some steps after its own."""
         return self._aval is not None
 
     def __call__(self, array: Any) -> float | Pending:
         if array.aval is self._aval and not (array.is_deleted() or self._last.is_deleted()):
             self._last = array
-            return float(np.asarray(array)) if array.is_ready() else figures.Late(array, float, True)
+            return self._finish(np.asarray(array)) if array.is_ready() else figures.Late(array, self._finish, True)
         self._aval = None
         if self._last is None or array.is_deleted():
             _check(array)
             self._is_plain = _is_whole_on_cpu(array)
         self._survivors = -inf if self._last is not None and self._last.is_deleted() else self._survivors + 1
         self._last = array
-        if array.shape or array.dtype.kind == "c":
+        is_simple = not array.shape if self._signed else self._is_plain and array.size <= GAUGE_VALUES
+        if not is_simple or array.dtype.kind == "c":
             self._last = None
-            return backends.figure_of(array, signed=True)
+            return backends.figure_of(array, self._signed)
         if self._is_plain and self._survivors > _TRIAL_STEPS:
             self._aval = array.aval
         if not self._is_plain:
             array = array.addressable_data(0)
         elif array.is_ready():
-            return float(np.asarray(array))
-        return figures.Late(array, is_on_cpu=self._is_plain) if self._survivors > _TRIAL_STEPS else figures.mean(array)
+            return self._finish(np.asarray(array))
+        if self._survivors > _TRIAL_STEPS:
+            return figures.Late(array, self._finish, self._is_plain)
+        if self._is_plain and self._survivors > 0:  # for a few steps, that costs less than compiling a program
+            return figures.Late(jax.device_put(array, may_alias=False), self._finish, True)
+        return figures.mean(array) if self._signed else figures.gauge(array)
 
 
 def _is_whole_on_cpu(array: Any) -> bool:

@@ -166,6 +166,17 @@ def test_a_census_compiles_at_most_one_program_for_each_shape_and_a_pan_none(log
         assert len(seen) == 2 * on_accelerator
 
 
+def test_on_a_cpu_nothing_is_compiled_for_a_small_model_that_is_never_donated(logdir):
+    def arguments(step):
+        return slowly({"loss": np.float16(1), "weights": [np.full(13, step, np.float16)]}, 20)
+
+    arguments(0)
+    with Beholder(logdir, strict=True) as beholder, compilations() as seen:
+        for step in range(40):
+            beholder.update(**arguments(step))
+    assert not seen and read_run(logdir).trace()["loss"].tolist() == [1] * 40
+
+
 @pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16])
 def test_an_accelerator_measures_as_numpy_does(accelerator, dtype):
     values = np.random.default_rng(0).normal(size=(2, 2, 150_001)).astype(dtype)

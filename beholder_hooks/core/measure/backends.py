@@ -149,6 +149,10 @@ class Backend:
         """A quicker `mean` or `gauge` for unprepared arrays like this one, if there is one."""
         return None
 
+    def weight_gauge(self) -> Callable[[Any], float | Pending] | None:
+        """Where there is no shortcut: a `gauge` for one weight's unprepared arrays that learns to be quicker."""
+        return None
+
     def shard_note(self, array: Any) -> str:
         """Says which part of a distributed tensor `prepare` leaves us with; empty for an ordinary one."""
         return ""
@@ -220,6 +224,11 @@ def shortcut_for(like: Any, signed: bool) -> Callable[[Any], float | Pending] | 
         return lambda future: future
     backend = _backend_of(type(like))  # type: ignore[arg-type]
     return None if backend is None else backend.shortcut(like, signed)
+
+
+def weight_gauge_for(like: Any) -> Callable[[Any], float | Pending] | None:
+    backend = _backend_of(type(like))  # type: ignore[arg-type]
+    return None if backend is None else backend.weight_gauge()
 
 
 def shard_note(array: Any) -> str:

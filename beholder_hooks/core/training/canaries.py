@@ -37,7 +37,10 @@ _LARGEST = sys.float_info.max
 
 
 class Canary:
-    __slots__ = ("bound", "cheap", "gauge", "history", "pending", "read", "source", "step", "tensor", "type", "value")
+    __slots__ = (
+        "_learners", "bound", "cheap", "gauge", "history", "pending", "read", "source", "step", "tensor", "type",
+        "value",
+    )  # fmt: skip
 
     def __init__(self, source: str) -> None:
         self.source = source
@@ -51,6 +54,7 @@ class Canary:
         self.type: type | None = None  # of the array for which `gauge` was chosen
         self.cheap = False  # checking it costs no more than accounting for it would
         self.gauge: Callable[[Any], float | Pending]
+        self._learners: dict[type, Callable[[Any], float | Pending] | None] = {}  # kept when `type` is reset
 
     def figure(self, given: Any) -> float | Pending | None:
         array = self.read() if self.read else first_array(given) if self.source == ARRAYS else given
@@ -61,7 +65,9 @@ class Canary:
             # A larger weight's would be dear at every step, and too rough to tell that the weight has changed.
             is_quick = self.source != WEIGHTS or size_of(array) <= _FEW_WEIGHTS
             shortcut = backends.shortcut_for(array, signed) if is_quick else None
-            self.gauge = shortcut or partial(backends.figure_of, signed=signed)
+            if self.source == WEIGHTS and type(array) not in self._learners:
+                self._learners[type(array)] = backends.weight_gauge_for(array)
+            self.gauge = shortcut or self._learners.get(type(array)) or partial(backends.figure_of, signed=signed)
             self.type, self.cheap = type(array), shortcut is not None
         return self.gauge(array)
 
