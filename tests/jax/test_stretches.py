@@ -85,6 +85,40 @@ def test_a_queued_step_never_gets_the_figures_of_another(logdir, habit):
         np.testing.assert_allclose(trace[key][known], truth[known], rtol=1e-4)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16])
+@pytest.mark.parametrize("news", ["spike", "jump", "bad weight"])
+def test_news_among_ordinary_queued_steps_is_told_as_on_the_long_way(tmp_path, news, dtype):
+    sizes = 1 + np.arange(360) / 1000
+    sizes[FAULT] *= 5 if news == "jump" else 1
+
+    def job(logdir, tick):
+        with Beholder(logdir, strict=True) as beholder:
+            for step, size in enumerate(sizes):
+                loss = 9.0 if news == "spike" and step == FAULT else 2 - step / 400 + step % 3 / 100
+                weight = np.nan if news == "bad weight" and step >= FAULT else 1 + step / 100
+                trees = {"weights": {"w": np.full(4, weight, dtype)}, "gradients": {"w": np.full(4, size, dtype)}}
+                tick()
+                beholder.update(**slowly({"loss": loss, "learning_rate": 0.1, **trees}, 3))
+
+    run = both_ways(tmp_path, job)
+    told = {"spike": [("loss_spike", FAULT)], "jump": [], "bad weight": [("non_finite", FAULT)]}[news]
+    assert [(each.kind, each.first_step) for each in run.findings()] == told
+    np.testing.assert_allclose(run.trace()["gradient_norm"], 2 * sizes, rtol=0.01)
+    assert run.trace()["gradient_norm_estimated"][FAULT - 10 : FAULT].any()
+    assert news != "jump" or not run.trace()["gradient_norm_estimated"][FAULT]
+
+
+def test_a_bad_weight_is_found_after_the_loop_has_begun_to_donate_its_weights(logdir):
+    with counting_long_ways() as (tick, _), Beholder(logdir, strict=True) as beholder:
+        for step in range(250):
+            loss, weight = slowly((1.0, np.full(4, np.nan if step >= 200 else 1.0 + step, np.float32)), 3)
+            tick()
+            beholder.update(loss=loss, weights={"w": weight})
+            if step > 150:
+                weight.delete()
+    assert [(each.kind, each.first_step) for each in read_run(logdir).findings()] == [("non_finite", 200)]
+
+
 def test_queued_steps_keep_no_tree_alive_and_follow_a_change_in_its_build(logdir):
     class Tree(dict):
         pass

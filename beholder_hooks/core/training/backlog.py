@@ -2,17 +2,20 @@
 
 from collections import deque
 from contextlib import suppress
+from math import inf
 from typing import Any
 
-from beholder_hooks.core.data.sources import GRADIENTS
+from beholder_hooks.core.data.sources import GRADIENTS, WEIGHTS
+from beholder_hooks.core.data.trace import Row
 from beholder_hooks.core.measure.handed import Trees
 from beholder_hooks.core.measure.losses import figure_of, is_done
 from beholder_hooks.core.measure.vitals import Figure
+from beholder_hooks.core.training import ordinary
 from beholder_hooks.core.training.catalog import Given
 from beholder_hooks.core.training.figures import QueuedStep
 from beholder_hooks.core.training.stretch import Bounds, Setting, Stretch
 
-_STEPS, _SECONDS = 16, 0.3  # between two looks, at most
+_STEPS, _SECONDS = 32, 0.3  # between two looks, at most
 _MOST_STEPS = 128
 
 
@@ -24,7 +27,7 @@ class Backlog(Stretch):
         self._handed = setting.figures.handed_meter if GRADIENTS in self._trees else None
         self._holds_loss = getattr(self._read_loss, "may_be_late", False) or loss is None
         self._queued: deque[QueuedStep] = deque()
-        self._progress = setting.channel.progress
+        self._progress, self._rows = setting.channel.progress, setting.channel.rows
         self._left, self._look_at = 0, 0.0
         self._look_ahead()
 
@@ -70,6 +73,8 @@ class Backlog(Stretch):
         """The steps that have been computed, and more if too many are left."""
         take, figures, queued = self._setting.take, self._setting.figures, self._queued
         while queued:
+            if self._pass_ordinary():
+                continue
             step, seconds, given, rate, weight, held = queued[0]
             loss = _arrived(self._figure_of(given) if self._holds_loss else given)
             if len(queued) <= most_left and not (is_done(loss) and (loss is not None or self._is_computed(held))):
@@ -77,6 +82,39 @@ class Backlog(Stretch):
             queued.popleft()
             figures.trace_late(take, (step, seconds, loss, _arrived(rate), _arrived(weight), held))
         figures.collect(take)
+
+    def _pass_ordinary(self) -> bool:
+        """The next steps that are computed and no news, without the calls of `trace_late`. Returns whether any were."""
+        take, queued, handed = self._setting.take, self._queued, self._handed
+        canaries, tracer, meter = take.canaries, take.examiner.tracer, handed.meter if handed else None
+        if not (self._holds_loss and self._read_loss) or (meter and self._now() >= meter.due_at):
+            return False
+        if canaries.pending:
+            self._setting.figures.collect(take)
+        if canaries.pending or tracer.waiting or tracer.watch.spike or not canaries.are_finite:
+            return False
+        most_steps, least_loss, most_loss, most_size, factor = ordinary.limits(take, meter, True)
+        rows: list[tuple[Row, None]] = []
+        with suppress(Exception):  # `trace_late` will deal with it
+            while queued and len(rows) < most_steps:
+                step, seconds, given, rate, weight, held = queued[0]
+                if type(loss := self._read_loss(given)) is not float or not least_loss <= loss < most_loss:
+                    break
+                size = handed and held and handed.size_of_held(held)
+                if handed and not (size and size < most_size):
+                    break
+                if not (rate is None or type(rate) is float or type(rate := _arrived(rate)) is float):
+                    break
+                if weight is not None:
+                    if type(weight := _arrived(weight)) is not float or not weight < inf:
+                        break
+                    canaries.note(WEIGHTS, step, weight)
+                row = step, loss, rate, size * factor if size else None, None, seconds, bool(size), None
+                self._rows.append((self._number, row))
+                rows.append((row, None))
+                queued.popleft()
+        ordinary.note(take, meter, True, rows)
+        return bool(rows)
 
     def _figure_of(self, loss: Any) -> Figure | None:
         try:

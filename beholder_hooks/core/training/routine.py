@@ -9,6 +9,7 @@ from beholder_hooks.core.data.trace import Row
 from beholder_hooks.core.measure.handed import Trees
 from beholder_hooks.core.measure.losses import figure_of, split
 from beholder_hooks.core.measure.vitals import Norms, Unusual, UsualRate
+from beholder_hooks.core.training import ordinary
 from beholder_hooks.core.training.canaries import SECOND_GRADIENT
 from beholder_hooks.core.training.catalog import Given
 from beholder_hooks.core.training.stretch import Bounds, Setting, Stretch
@@ -164,31 +165,12 @@ class Routine(Stretch):
 
     def _look_ahead(self) -> bool:
         """Works out what is ordinary until the loss watch next changes its mind. Returns whether any step is left."""
-        take = self._setting.take
-        watch, bound = take.examiner.tracer.watch, take.canaries[LOSS].bound
-        self._left = min(watch.steady_steps, self._spare)
+        limits = ordinary.limits(self._setting.take, None if self._measuring else self._meter, bool(self._sentinels))
+        steps, self._least_loss, self._most_loss, self._most_size, self._factor = limits
+        self._left = min(steps, self._spare)
         self._spare -= self._left
-        self._least_loss, self._most_loss = -bound, min(watch.limit, bound)
-        if self._meter and not self._measuring:
-            self._most_size, self._factor = self._meter.jump, self._meter.factor
-            if self._sentinels:  # their norm is their canary
-                self._most_size = min(self._most_size, self._most_gradient / self._factor)
         return self._left > 0
 
     def _show(self) -> None:
         rows, self._unseen = self._unseen, []
-        take = self._setting.take
-        tracer, canary, gradient = take.examiner.tracer, take.canaries[LOSS], take.canaries[GRADIENTS]
-        for (step, loss, rate, norm, _, seconds, _, _), norms in rows:
-            tracer.rate = rate
-            if loss is not None:
-                tracer.watch.add(step, loss, rate)
-                canary.step, canary.value = step, loss
-                canary.history.append(loss)
-            if norms and self._meter:
-                self._meter.end_step(norms, seconds)
-                tracer.usual.append(norms)
-            elif norm and self._meter:
-                self._meter.follow(norm / self._factor)
-            if norm and self._sentinels:
-                gradient.step, gradient.value = step, norm
+        ordinary.note(self._setting.take, self._meter, bool(self._sentinels), rows)
