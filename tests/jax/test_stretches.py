@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from beholder_hooks import Beholder, read_run
-from beholder_hooks.core.training import norm_meter
+from beholder_hooks import Beholder, BeholderWarning, read_run
+from beholder_hooks.core.training import norm_meter, ordinary
 from beholder_hooks.core.training.messages import LiveFrame
 from beholder_hooks.core.training.worker_link import WorkerLink
 from tests.jax.jobs import Recipe, batches, in_linen, in_nnx, on_tape, slowly
@@ -154,3 +154,19 @@ def test_a_picture_of_a_queued_step_is_passed_on_when_it_arrives_and_not_with_th
     with counting_long_ways() as (tick, _), Beholder(logdir, strict=True) as beholder, watching(logdir, "weights/w"):
         until(lambda: sum(map(bool, delays)) >= 4, update, seconds=120)
     assert max(delays) <= 12
+
+
+def test_an_error_among_ordinary_queued_steps_does_not_reach_the_loop(logdir, monkeypatch):
+    def fail(*_):
+        raise RuntimeError("out of order")
+
+    monkeypatch.setattr(ordinary, "note", fail)
+    with (
+        pytest.warns(BeholderWarning, match="out of order"),
+        counting_long_ways() as (tick, _),
+        Beholder(logdir) as beholder,
+    ):
+        for _ in range(120):
+            tick()
+            beholder.update(loss=slowly(1.0, 3))
+    assert read_run(logdir).trace()["step"].tolist() == list(range(120))

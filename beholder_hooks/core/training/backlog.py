@@ -73,8 +73,13 @@ class Backlog(Stretch):
         """The steps that have been computed, and more if too many are left."""
         take, figures, queued = self._setting.take, self._setting.figures, self._queued
         while queued:
-            if self._pass_ordinary():
-                continue
+            try:
+                if self._pass_ordinary():
+                    continue
+            except Exception as error:
+                self._setting.guard.fail("trace the", "step", error)
+            if not queued:
+                break
             step, seconds, given, rate, weight, held = queued[0]
             loss = _arrived(self._figure_of(given) if self._holds_loss else given)
             if len(queued) <= most_left and not (is_done(loss) and (loss is not None or self._is_computed(held))):
