@@ -71,9 +71,9 @@ def page(chromium):
 
 @pytest.fixture(scope="session")
 def board(tmp_path_factory):
-    """One TensorBoard, with default flags, above the runs of many tests."""
+    """One TensorBoard above the runs of many tests. It may open any of their files."""
     root = tmp_path_factory.mktemp("board")
-    with tensorboard("--logdir", root) as url:
+    with tensorboard("--logdir", root, "--whatif-data-dir", root, BEHOLDER_CHECKPOINTS="all") as url:
         yield SimpleNamespace(root=root, url=url)
 
 

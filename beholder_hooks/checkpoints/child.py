@@ -16,6 +16,7 @@ from typing import IO, Any
 from beholder_hooks.checkpoints import opening, sections, series
 from beholder_hooks.checkpoints.errors import CheckpointError
 from beholder_hooks.checkpoints.measuring import Advance
+from beholder_hooks.checkpoints.opening import Formats
 from beholder_hooks.checkpoints.search import Checkpoint
 from beholder_hooks.checkpoints.series import Reading
 from beholder_hooks.core.data.section import Section
@@ -29,7 +30,8 @@ _PATIENCE, _TELL_EVERY = 120, 0.2  # seconds
 class Child:
     """It starts when it is first needed, and again after a crash."""
 
-    def __init__(self) -> None:
+    def __init__(self, formats: Formats) -> None:
+        self._formats = formats
         self._process: subprocess.Popen[bytes] | None = None
 
     def read(self, checkpoint: Checkpoint, values: int, advance: Advance) -> Result:
@@ -42,7 +44,7 @@ class Child:
                     command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment
                 )
             assert self._process.stdin and self._process.stdout
-            _send(self._process.stdin, (checkpoint, values))
+            _send(self._process.stdin, (checkpoint, self._formats, values))
             while isinstance(answer := pickle.load(self._process.stdout), int):
                 advance(answer)
             return answer
@@ -65,12 +67,12 @@ def serve() -> None:
         os.nice(5)  # training may share the machine
     with suppress(EOFError, BrokenPipeError, KeyboardInterrupt):  # the parent has ended
         while True:
-            checkpoint, values = pickle.load(sys.stdin.buffer)
-            _send(answers, _read(checkpoint, values, answers))
+            checkpoint, formats, values = pickle.load(sys.stdin.buffer)
+            _send(answers, _read(checkpoint, formats, values, answers))
             faulthandler.cancel_dump_traceback_later()
 
 
-def _read(checkpoint: Checkpoint, values: int, answers: IO[bytes]) -> Result:
+def _read(checkpoint: Checkpoint, formats: Formats, values: int, answers: IO[bytes]) -> Result:
     done, tell_at = 0, 0.0
 
     def advance(size: int) -> None:
@@ -84,7 +86,7 @@ def _read(checkpoint: Checkpoint, values: int, answers: IO[bytes]) -> Result:
 
     advance(0)
     try:
-        contents = opening.contents_of(checkpoint, whole=False)
+        contents = opening.contents_of(checkpoint, formats=formats)
         reading = series.measured(checkpoint, contents, advance)
         return reading, sections.keyframe(reading, {each.name: each for each in contents.tensors}, values)
     except CheckpointError as error:

@@ -13,6 +13,10 @@ class DamagedError(CheckpointError):
     """The file itself is at fault."""
 
 
+class NotAskedError(CheckpointError):
+    """Its format is opened only on request."""
+
+
 def damaged(path: Path, why: str) -> DamagedError:
     return DamagedError(f"{path} is damaged: {why}")
 

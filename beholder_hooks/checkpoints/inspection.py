@@ -33,7 +33,10 @@ class Inspection:
     @cached_property
     def table(self) -> LayerTable:
         """At the last checkpoint that could be read."""
-        shown = [{name: t for name, t in each.weights.items() if t.role != roles.MASK} for each in self.read]
+        shown = [
+            {name: t for name, t in each.weights.items() if t.role != roles.MASK and not t.stored.quantized}
+            for each in self.read
+        ]
         pills = [
             Pills.of(reading.step, {name: each.health for name, each in tensors.items()})
             for reading, tensors in zip(self.read, shown, strict=True)

@@ -3,10 +3,11 @@
 import json
 import re
 from dataclasses import replace
+from enum import IntEnum, auto
 from pathlib import Path
 
-from beholder_hooks.checkpoints import keras_files, npz_files, safetensors_files, steps, torch_files, zips
-from beholder_hooks.checkpoints.errors import CheckpointError, DamagedError, blaming, damaged
+from beholder_hooks.checkpoints import keras_files, npz_files, quantized, safetensors_files, steps, torch_files, zips
+from beholder_hooks.checkpoints.errors import CheckpointError, DamagedError, NotAskedError, blaming, damaged
 from beholder_hooks.checkpoints.search import FORMATS, SHARD, Checkpoint
 from beholder_hooks.checkpoints.stored import Contents
 from beholder_hooks.core.files.folder import Folder
@@ -16,13 +17,21 @@ _MOST_JSON_BYTES = 64_000_000
 _OLD_TORCH = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"  # its magic number, pickled
 
 
-def contents_of(checkpoint: Checkpoint, *, trusted: bool = False, whole: bool = True) -> Contents:
-    """`trusted` accepts a torch whose restricted loader has known holes. `whole` accepts torch's oldest format."""
+class Formats(IntEnum):
+    """That may be opened. The parsers of pickles and of HDF5 have had faults that a crafted file could exploit."""
+
+    PLAIN = auto()  # safetensors and .npz
+    MAPPED = auto()  # all but torch's oldest format, which must be loaded whole
+    ALL = auto()
+
+
+def contents_of(checkpoint: Checkpoint, *, trusted: bool = False, formats: Formats = Formats.ALL) -> Contents:
+    """`trusted` accepts a torch whose restricted loader has known holes."""
     _check_shards(checkpoint)
     contents, names = Contents(), set[str]()
     for path in checkpoint.files:
         with blaming(path):
-            part = _read(path, trusted, whole)
+            part = _read(path, trusted, formats)
         for tensor in part.tensors:
             name, copies = tensor.name, 1
             while name in names:
@@ -37,6 +46,7 @@ def contents_of(checkpoint: Checkpoint, *, trusted: bool = False, whole: bool = 
     if not contents.tensors:
         why = "".join(f": {why}" for why in list(contents.skipped)[:1])
         raise CheckpointError(f"{checkpoint.path} holds no tensors that can be read{why}")
+    contents.tensors = quantized.as_codes(contents.tensors)
     if len(checkpoint.files) > 1 and checkpoint.files[0].suffix != ".bin":
         contents.tensors.sort(key=lambda tensor: steps.natural_key(tensor.name))
     if contents.step is None and checkpoint.is_folders_own:
@@ -57,7 +67,7 @@ def _check_shards(checkpoint: Checkpoint) -> None:
         raise DamagedError(f"{checkpoint.path} is incomplete: only {len(checkpoint.files)} of its shards are there")
 
 
-def _read(path: Path, trusted: bool, whole: bool) -> Contents:
+def _read(path: Path, trusted: bool, formats: Formats) -> Contents:
     try:
         with Folder(path.parent).open(path.name) as file:
             start = file.read(64)
@@ -65,16 +75,18 @@ def _read(path: Path, trusted: bool, whole: bool) -> Contents:
         raise CheckpointError(str(error)) from None
     if start[8:9] == b"{" and not start.startswith(b"PK\3\4"):
         return safetensors_files.read(path)
-    if start.startswith(b"\x89HDF"):
-        return keras_files.read(path)
+    members = zips.members(path) if start.startswith(b"PK") else {}
+    is_pickle = any(name.endswith("/data.pkl") for name in members)
+    is_hdf5 = start.startswith(b"\x89HDF") or keras_files.MEMBER in members
+    if (is_pickle or is_hdf5) and formats is Formats.PLAIN:
+        raise NotAskedError(f"{path} is {'a pickle' if is_pickle else 'an HDF5 file'}")
+    if is_pickle:
+        return torch_files.read(path, members, trusted)
+    if is_hdf5:
+        return keras_files.read(path, members.get(keras_files.MEMBER))
     if start.startswith(b"PK"):
-        members = zips.members(path)
-        if any(name.endswith("/data.pkl") for name in members):
-            return torch_files.read(path, members, trusted)
-        if keras_files.MEMBER in members:
-            return keras_files.read(path, members[keras_files.MEMBER])
         return npz_files.read(path, members)
-    if _OLD_TORCH in start and whole:
+    if _OLD_TORCH in start and formats is Formats.ALL:
         return torch_files.read(path, None, trusted)
     raise _unknown(path, start)
 

@@ -18,6 +18,8 @@ def remarks(readings: Sequence[Reading], base: Reading | None = None) -> list[st
     found += [f"Not read, because {why}: {_quoted(names)}." for why, names in skipped.items()]
     if read:
         found += _on_zeros(read[-1])
+        if codes := [t for t in read[-1].tensors.values() if t.stored.quantized and t.name.endswith("weight")]:
+            found.append(f"Quantized, so only their scales were checked, and only for NaN: {_named(codes)}.")
     if read and base:
         found += _on_matching(read[-1], base)
     if len(read) > 1:

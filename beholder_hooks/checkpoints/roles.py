@@ -32,7 +32,7 @@ def role_of(tensor: Stored, health: Health, sample: np.ndarray, has_even_rows: b
     name = tensor.name
     if tensor.of_optimizer:
         return OPTIMIZER
-    if not dtypes.is_float(tensor.dtype):
+    if tensor.quantized or not dtypes.is_float(tensor.dtype):
         return FIXED
     is_square = len(tensor.shape) > 1 and tensor.shape[-1] == tensor.shape[-2] > 1
     may_be_mask = _MASK.search(name) or (is_square and name.endswith("bias"))  # GPT-2 calls its causal mask `bias`

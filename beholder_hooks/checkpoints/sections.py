@@ -32,6 +32,7 @@ def section(tensor: Measured, step: int, limit: Limit, region: Region | None = N
     axes = roles.axes_of(stored)
     ranges = sampling.choose(stored.shape, axes, limit, region)
     notes = ("buffer",) * (tensor.role != roles.LEARNT) + ("magnitude of complex values",) * ("complex" in stored.dtype)
+    notes += (f"quantized: {stored.quantized}",) * bool(stored.quantized)
     return Section(
         full_name(tensor), stored.shape, stored.dtype, step, axes, ranges, stored.read(ranges), notes, region
     )

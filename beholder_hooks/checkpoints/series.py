@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from beholder_hooks.checkpoints import roles, steps
-from beholder_hooks.checkpoints.errors import CheckpointError, DamagedError
+from beholder_hooks.checkpoints.errors import CheckpointError, DamagedError, NotAskedError
 from beholder_hooks.checkpoints.measuring import Advance, Measured, measure_all
 from beholder_hooks.checkpoints.opening import contents_of
 from beholder_hooks.checkpoints.search import Checkpoint
@@ -24,6 +24,7 @@ class Reading:
     is_pickle: bool = False
     error: str = ""  # why there are no tensors
     is_damaged: bool = False  # and not just beyond us
+    is_unopened: bool = False  # because nobody has asked for its format
     step: int = 0
     step_source: str = "order"  # see `steps.Place`
 
@@ -62,8 +63,9 @@ def measured(checkpoint: Checkpoint, contents: Contents, advance: Advance) -> Re
 
 
 def failed(checkpoint: Checkpoint, error: CheckpointError) -> Reading:
-    is_damaged = isinstance(error, DamagedError)
-    return Reading(checkpoint, steps.Clues(checkpoint.label), error=str(error), is_damaged=is_damaged)
+    is_damaged, is_unopened = isinstance(error, DamagedError), isinstance(error, NotAskedError)
+    clues = steps.Clues(checkpoint.label)
+    return Reading(checkpoint, clues, error=str(error), is_damaged=is_damaged, is_unopened=is_unopened)
 
 
 def in_order(readings: Sequence[Reading]) -> list[Reading]:

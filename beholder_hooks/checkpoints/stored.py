@@ -97,6 +97,7 @@ class Stored:
     outputs_last: bool = False  # as Keras lays out a kernel; torch puts them first
     of_optimizer: bool = False
     checksum: tuple[int, int] | None = None  # the file's CRC-32 just before and just after these values, in C order
+    quantized: str = ""  # what it is, if it is a part of a quantized weight
 
     @property
     def size(self) -> int:

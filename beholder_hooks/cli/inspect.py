@@ -16,6 +16,7 @@ from beholder_hooks.checkpoints import roles, search, series
 from beholder_hooks.checkpoints.child import Child
 from beholder_hooks.checkpoints.errors import CheckpointError
 from beholder_hooks.checkpoints.inspection import Inspection
+from beholder_hooks.checkpoints.opening import Formats
 from beholder_hooks.checkpoints.search import Checkpoint
 from beholder_hooks.checkpoints.series import Reading
 from beholder_hooks.cli.layer_text import print_layers
@@ -73,7 +74,7 @@ def _inspect(found: Sequence[search.Series], base: Checkpoint | None, trusted: b
     total = sum(each.size for one in found for each in one.checkpoints) + (base.size if base else 0)
     columns, rows = shutil.get_terminal_size()  # tqdm draws nothing on a terminal that reports no size
     bar = tqdm(total=total, unit="B", unit_scale=True, disable=None, leave=False, ncols=columns or 80, nrows=rows or 24)
-    with bar, closing(Child()) as child:
+    with bar, closing(Child(Formats.MAPPED)) as child:
 
         def read(checkpoint: Checkpoint) -> Reading:
             end = bar.n + checkpoint.size

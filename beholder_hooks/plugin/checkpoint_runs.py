@@ -1,6 +1,5 @@
 """Each series of checkpoints in the log directory is a run. Its files are opened only while a tab shows that run."""
 
-import os
 from collections import ChainMap
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -16,9 +15,7 @@ from beholder_hooks.core.data.demand import View
 from beholder_hooks.core.data.section import Section
 from beholder_hooks.core.data.sources import WEIGHTS
 from beholder_hooks.core.files.folder import Folder
-from beholder_hooks.plugin.checkpoint_survey import Survey
-
-SWITCH = "BEHOLDER_CHECKPOINTS"
+from beholder_hooks.plugin.checkpoint_survey import Survey, switch
 
 
 class CheckpointRuns:
@@ -27,7 +24,7 @@ class CheckpointRuns:
 
     def search(self, prefix: str, root: Folder, folders: Sequence[str]) -> list[str]:
         """The names of the runs in these folders of one log directory."""
-        is_on = root.is_local and os.environ.get(SWITCH, "").strip().lower() not in ("0", "off", "no", "false")
+        is_on = root.is_local and switch() not in ("0", "off", "no", "false")
         known, found = self._surveys.get(place := f"{prefix}{root}", {}), {}
         for series in search.find(root, folders) if is_on else ():
             run = f"{prefix}{series.home} [{series.family or 'checkpoints'}]"
@@ -62,7 +59,7 @@ def describe(store: Folder, step: int | None, problems: list[str]) -> dict[str, 
     progress, shown = survey.progress, survey.shown
     problems += survey.problems
     reading = shown.get(max(shown, default=0) if step is None else step)
-    showing = f"Showing {reading.label}." if reading else "" if progress or shown else "None could be read."
+    showing = f"Showing {reading.label}." if reading else "" if progress or shown else "None has been read."
     # Given other steps, a page that came by a link would settle for the nearest before its own has been read.
     waiting: dict[str, Any] = {"steps": []} if progress and not reading else {}
     return {"checkpoints": f"{showing} {progress}".strip(), **waiting}

@@ -1,6 +1,7 @@
 """Keeps one series of checkpoints measured while a tab looks at it. No request waits for that."""
 
 import logging
+import os
 import threading
 import time
 from collections.abc import Hashable, Sequence
@@ -12,20 +13,32 @@ from beholder_hooks.checkpoints.child import Child, Result
 from beholder_hooks.checkpoints.errors import CheckpointError
 from beholder_hooks.checkpoints.inspection import Inspection
 from beholder_hooks.checkpoints.memory_folder import MemoryFolder
+from beholder_hooks.checkpoints.opening import Formats
 from beholder_hooks.checkpoints.search import Checkpoint, Series
 from beholder_hooks.checkpoints.series import Reading
 from beholder_hooks.core.data.section import Section
+from beholder_hooks.core.data.wording import listed
 from beholder_hooks.core.files.cache import Cache
 from beholder_hooks.core.files.folder import STORE, Folder
 from beholder_hooks.core.files.formats import StoreError
 
 MOST_CHECKPOINTS = 64
+_SWITCH = "BEHOLDER_CHECKPOINTS"
 _KEYFRAME_VALUES, _ALL_VALUES = 1_000_000, 8_000_000
 _LOOK_AGAIN, _UNWATCHED, _BEING_WRITTEN = 2, 30, 20  # seconds
 _MOST_KEPT = 4  # surveys that hold measurements
+_MOST_LISTED = 12
+_WHY_UNOPENED = (
+    "A crafted pickle or HDF5 file can attack its reader. If these are your own, start TensorBoard with "
+    f"{_SWITCH}=all, or use beholder-hooks inspect."
+)
 _one_at_a_time = threading.Lock()
 _kept: dict["Survey", None] = {}  # the one that was looked at longest ago comes first
 _log = logging.getLogger("beholder_hooks")
+
+
+def switch() -> str:
+    return os.environ.get(_SWITCH, "").strip().lower()
 
 
 class Survey:
@@ -68,7 +81,7 @@ class Survey:
     def _work(self) -> None:
         try:
             self._make_room()
-            with closing(Child()) as child:
+            with closing(Child(Formats.MAPPED if switch() == "all" else Formats.PLAIN)) as child:
                 self._catch_up(child)
         except Exception as error:
             _log.exception("reading checkpoints failed")
@@ -135,7 +148,11 @@ class Survey:
         if any(each.is_pickle for each in inspection.read):
             remarks.append("torch's files are pickles. They were opened with weights_only=True, in a separate process.")
         keyframes = {step: results[reading.checkpoint][1] for step, reading in shown.items()}
-        self.problems = [f"{each.error}." for each in inspection.readings if each.error and not each.is_damaged][:5]
+        unread = [each for each in inspection.readings if each.error and not each.is_damaged]
+        problems = [f"{each.error}." for each in unread if not each.is_unopened][:5]
+        if unopened := [each.label for each in unread if each.is_unopened]:
+            problems.append(f"Not opened: {listed(unopened, _MOST_LISTED)}. {_WHY_UNOPENED}")
+        self.problems = problems
         plain = [remark.replace("`", "") for remark in (*remarks, *inspection.remarks)]
         takes.write(self.folder / STORE, inspection, keyframes, plain)
         self.shown = shown

@@ -1,6 +1,8 @@
 """What the What-If tab can ask of TensorBoard."""
 
 import os
+from collections.abc import Callable
+from contextlib import closing, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -28,17 +30,19 @@ class Service:
         self._roots = [Path(os.path.realpath(Path(path).expanduser())) for path in given if path and "://" not in path]
         file = getattr(flags, "custom_predict_fn", "")
         self._custom = FunctionFile(Path(file).expanduser().absolute()) if file else None
+        # Being installed is no consent: `--logdir .` holds a project's code, secrets and data too.
+        self._is_wanted = bool(file or getattr(flags, "wit_data_dir", ""))
 
     def settings(self) -> dict[str, Any]:
         return {"roots": list(map(str, self._roots)), "custom": self._custom and str(self._custom.path)}
 
     def examples(self, request: dict[str, Any]) -> dict[str, Any]:
-        path = self._file(request)
+        path = self._file(request, _holds_examples)
         reading = Reading.requested(path.name, request)
         return examples_reply(_read(path, reading, bool(request.get("sequence"))), reading, request)
 
     def labels(self, request: dict[str, Any]) -> dict[str, Any]:
-        path = self._file(request)
+        path = self._file(request, _is_dictionary_of_examples)
         reading = Reading(path.name)
         return {"labels": text.read(path, reading, dictionary.read), "notices": reading.notices}
 
@@ -49,7 +53,7 @@ class Service:
         function = self._custom.function(again=bool(request.get("reload")))
         return predictions.from_function(question, function) | {"revision": self._custom.revision}
 
-    def _file(self, request: dict[str, Any]) -> Path:
+    def _file(self, request: dict[str, Any], needs_no_flag: Callable[[Path], bool]) -> Path:
         """A relative path is tried under each root."""
         fields = Fields(request)
         if not is_path(written := fields.text("path").strip().strip('"')):
@@ -60,13 +64,44 @@ class Service:
         roots = " or ".join(map(str, self._roots)) or "a local --logdir"
         if not allowed:
             raise Forbidden(f"{given} does not lie under {roots}; start TensorBoard with --whatif-data-dir to allow it")
-        if found := next((path for path in allowed if path.is_file()), None):
-            return found
-        raise FileNotFoundError(f"{given} is not a file under {roots}")
+        if any(map(self._is_hidden, allowed)) or Path(given).name.startswith("."):
+            raise Forbidden(f"{given} is hidden: a name that begins with a dot is never opened")
+        found = next((path for path in allowed if path.is_file()), None)
+        if not self._is_wanted and not (found and needs_no_flag(found)):  # nor does it tell which files there are
+            raise Forbidden(
+                f"{given} is not a TFRecord file of examples under {roots}, or a .txt file of labels beside one. "
+                "For other files, start TensorBoard with --whatif-data-dir and their directory"
+            )
+        if found is None:
+            raise FileNotFoundError(f"{given} is not a file under {roots}")
+        return found
+
+    def _is_hidden(self, path: Path) -> bool:
+        """Itself, or by a folder such as `.git`. One that was named as a root does not count."""
+        below = (path.relative_to(root).parts for root in self._roots if path.is_relative_to(root))
+        return all(any(part.startswith(".") for part in parts) for parts in below)
+
+
+def _suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def _holds_examples(path: Path) -> bool:
+    """An event file is a TFRecord file too, but of other records."""
+    if _suffix(path) in (*_TEXTS, *_PARQUET):
+        return False
+    with suppress(InputError, OSError), closing(tfrecords.read(path)) as records:
+        return bool(examples.parse(next(records, b""), sequence=True, file=path.name))
+    return False
+
+
+def _is_dictionary_of_examples(path: Path) -> bool:
+    beside = (each for each in path.parent.iterdir() if not each.name.startswith(".") and each.is_file())
+    return path.suffix.lower() == ".txt" and any(map(_holds_examples, beside))
 
 
 def _read(path: Path, reading: Reading, sequence: bool) -> Table:
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    suffix = _suffix(path)
     if suffix not in (*_TEXTS, *_PARQUET):
         records = reading.choose(tfrecords.read(path))
         return Table.of_examples([examples.parse(record, sequence, path.name) for record in records])

@@ -1,7 +1,7 @@
 """The records of a TFRecord file, plain or gzipped, read only as far as they are wanted."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Generator
 from itertools import count
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from beholder_hooks.whatif.compression import opened
 _LARGEST = 256_000_000
 
 
-def read(path: Path) -> Iterator[bytes]:
+def read(path: Path) -> Generator[bytes, None, None]:
     with path.open("rb") as plain:
         start = plain.read(HEADER)
     # A plain file may begin with gzip's two bytes by chance, but then its checksum fits.

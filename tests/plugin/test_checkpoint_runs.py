@@ -10,9 +10,10 @@ import torch
 from playwright.sync_api import expect
 
 from beholder_hooks.checkpoints import child, search
+from beholder_hooks.checkpoints.opening import Formats
 from beholder_hooks.checkpoints.torch_files import SAFE_TORCH
 from beholder_hooks.core.files.logdir import open_logdir
-from beholder_hooks.plugin.checkpoint_runs import SWITCH, CheckpointRuns
+from beholder_hooks.plugin.checkpoint_runs import CheckpointRuns
 from beholder_hooks.plugin.checkpoint_survey import MOST_CHECKPOINTS
 from tests.support.browser import Tab
 from tests.support.checkpoint_files import Marker, cut_short, model, save
@@ -111,7 +112,7 @@ def test_torch_files_are_shown_but_not_code_the_old_format_or_a_link_that_leads_
 
 
 def test_a_reader_that_dies_costs_one_checkpoint(tmp_path, monkeypatch):
-    checkpoint, reader = search.of_file(save(tmp_path / "a.safetensors", model())), child.Child()
+    checkpoint, reader = search.of_file(save(tmp_path / "a.safetensors", model())), child.Child(Formats.PLAIN)
     with monkeypatch.context() as patch:
         patch.setattr(child, "_START", "import os; os._exit(1)")
         assert "made its reader crash" in reader.read(checkpoint, 1000, int)[0].error
@@ -125,5 +126,5 @@ def test_data_is_no_run_and_a_variable_turns_all_of_it_off(tmp_path, monkeypatch
         (tmp_path / name).touch()
     root = open_logdir(tmp_path)
     assert CheckpointRuns().search("", root, list(root.walk())) == ["a [checkpoints]", "b/checkpoints [checkpoints]"]
-    monkeypatch.setenv(SWITCH, "off")
+    monkeypatch.setenv("BEHOLDER_CHECKPOINTS", "off")
     assert not CheckpointRuns().search("", root, list(root.walk()))

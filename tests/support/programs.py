@@ -40,11 +40,11 @@ run_main()
 
 
 @contextmanager
-def tensorboard(*flags, command=(sys.executable, "-c", _WITHOUT_TENSORFLOW), prefix=(), port=0):
+def tensorboard(*flags, command=(sys.executable, "-c", _WITHOUT_TENSORFLOW), prefix=(), port=0, **environment):
     """Yields the URL of a real TensorBoard on loopback."""
     with tempfile.TemporaryDirectory() as scratch, (Path(scratch) / "output").open("w+") as output:
         arguments = [*prefix, *command, "--host", "127.0.0.1", "--port", str(port), *map(str, flags)]
-        server = subprocess.Popen(arguments, stdout=output, stderr=output, cwd=scratch)
+        server = subprocess.Popen(arguments, stdout=output, stderr=output, cwd=scratch, env=os.environ | environment)
 
         def announced():
             text = Path(output.name).read_text()

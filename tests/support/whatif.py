@@ -13,7 +13,8 @@ from tests.support.browser import Tab
 
 
 def service_of(root, function=""):
-    return Service(SimpleNamespace(logdir=str(root), flags=SimpleNamespace(custom_predict_fn=str(function))))
+    flags = SimpleNamespace(custom_predict_fn=str(function), wit_data_dir=str(root))
+    return Service(SimpleNamespace(logdir="", flags=flags))
 
 
 class WhatIf(Tab):
