@@ -14,7 +14,7 @@ from tests.support.watching import ROOT
 
 SIGNATURES = {
     "Beholder": "(logdir, model=None, *, optimizer=None, scaler=None, include=None, health='auto', "
-    "histogram_every=None, on_finding=None, overhead=0.02, history_mb=256, ignore=(), keep_inputs=True, strict=False)",
+    "histogram_every=None, on_finding=None, overhead=0.02, history_mb=256, ignore=(), keep_inputs=False, strict=False)",
     "Beholder.update": "(self, session=None, arrays=None, frame=None, *, step=None, loss=None, weights=None, "
     "gradients=None, activations=None, learning_rate=None)",
     "read_run": "(logdir, *, joined=False)",

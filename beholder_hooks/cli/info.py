@@ -9,6 +9,7 @@ from beholder_hooks.core.files.folder import STORE
 from beholder_hooks.core.files.formats import StoreError
 from beholder_hooks.core.files.logdir import open_logdir
 from beholder_hooks.core.store import pruning
+from beholder_hooks.core.store.endings import told_ending
 from beholder_hooks.core.store.run import require_runs
 from beholder_hooks.core.store.take import Take
 
@@ -55,7 +56,7 @@ def _describe(take: Take) -> tuple[tuple[str, ...], int, int]:
     span = step_range(status.first_step, max([status.step, *steps[-1:]])).partition(" ")[2]
     kinds = ",".join(dict.fromkeys(finding.kind for finding in findings)) or "none"
     return (
-        (span, str(len(steps)), megabytes(size), "ended" if status.ended else "not ended", kinds),
+        (span, str(len(steps)), megabytes(size), told_ending(status).word, kinds),
         size,
         len(findings),
     )

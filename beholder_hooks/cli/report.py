@@ -9,14 +9,14 @@ from pathlib import Path
 
 from beholder_hooks.cli.layer_text import print_layers
 from beholder_hooks.cli.terminal import print_wrapped, printable
+from beholder_hooks.core.data.ending import ENDINGS, RUNNING, Ending
 from beholder_hooks.core.data.finding import Finding
 from beholder_hooks.core.data.report import Report, code_of, place_of
 from beholder_hooks.core.data.wording import counted, listed, step_range
-from beholder_hooks.core.files.folder import STORE
 from beholder_hooks.core.render.report import markup, page
-from beholder_hooks.core.store.paths import take_names
+from beholder_hooks.core.store.endings import endings_of
 from beholder_hooks.core.store.report import read_report
-from beholder_hooks.core.store.run import current_runs, open_runs, require_runs
+from beholder_hooks.core.store.run import latest_takes, open_runs
 from beholder_hooks.core.store.timeline import Timeline
 
 _MOST_TABLES = 3  # runs whose layers are printed
@@ -32,30 +32,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    logdir = open_runs(arguments.logdir)
-    stores = {name: logdir / name / STORE for name in current_runs(logdir, require_runs(logdir))}
-    runs = {name: Timeline(store, take_names(store)[-1]) for name, store in stores.items()}
+    runs = latest_takes(open_runs(arguments.logdir))
+    endings = dict(zip(runs, endings_of(list(runs.values())), strict=True))  # which refuses a newer format
     for name, timeline in runs.items():
-        timeline.status()  # refuses a newer format
         if gap := timeline.past.damaged or timeline.past.deleted:
             print(printable(f"beholder-hooks: in run {name}, {gap}"), file=sys.stderr)
+        if arguments.json and endings[name].is_bad:
+            print(printable(f"beholder-hooks: run {name}: {endings[name].sentence}"), file=sys.stderr)
     found = [(name, finding) for name, run in runs.items() for finding in run.findings()]
     if arguments.html:
-        _write_page(runs, arguments)
+        _write_page(runs, endings, arguments)
     if arguments.json:
         print(json.dumps([{"run": name, **asdict(finding)} for name, finding in found], indent=2))
     else:
         for name, finding in found:
             _print_finding(name, finding)
-        _print_runs(runs, arguments, below=bool(found))
+        _print_runs(runs, endings, arguments, below=bool(found))
     # Neither a run that could not be read in full, nor an unchecked one with a NaN loss, may pass as healthy.
-    return (
-        1
-        if found or any(map(_is_plainly_ill, runs.values()))
-        else 2
-        if any(run.past.damaged for run in runs.values())
-        else 0
-    )
+    if found or any(each.is_bad for each in endings.values()) or any(map(_is_plainly_ill, runs.values())):
+        return 1
+    return 2 if any(run.past.damaged or run.status().owes_findings for run in runs.values()) else 0
 
 
 def _is_plainly_ill(run: Timeline) -> bool:
@@ -63,12 +59,15 @@ def _is_plainly_ill(run: Timeline) -> bool:
     return not coverage.checked and coverage.bad_loss is not None
 
 
-def _write_page(runs: Mapping[str, Timeline], arguments: argparse.Namespace) -> None:
+def _write_page(runs: Mapping[str, Timeline], endings: Mapping[str, Ending], arguments: argparse.Namespace) -> None:
     path: Path = arguments.html
     if path.is_dir():
         raise IsADirectoryError(f"--html {path} is a directory; name a file, such as {path / 'report.html'}")
     title = str(arguments.logdir).rstrip("/")
-    reports = [read_report(run, title if name == "." else name, arguments.step) for name, run in runs.items()]
+    reports = [
+        read_report(run, title if name == "." else name, arguments.step, ending=endings[name])
+        for name, run in runs.items()
+    ]
     body = page.fragment(reports, sys.maxsize if arguments.all else _MOST_LAYERS)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(markup.document(f"{title}: Beholder", body))
@@ -94,11 +93,14 @@ def _way(finding: Finding) -> Iterator[str]:
         yield from (f"    {link.value:<8}  {place_of(link)}" for link in finding.chain)
 
 
-def _print_runs(runs: Mapping[str, Timeline], arguments: argparse.Namespace, below: bool) -> None:
+def _print_runs(
+    runs: Mapping[str, Timeline], endings: Mapping[str, Ending], arguments: argparse.Namespace, below: bool
+) -> None:
     layers = not arguments.html and (arguments.all or len(runs) <= _MOST_TABLES)
-    reports = [read_report(run, name, arguments.step, layers=layers, pictures=False) for name, run in runs.items()]
-    if all(report.findings and not report.table.layers and not report.problems for report in reports):
-        return  # the findings say it all
+    reports = [
+        read_report(run, name, arguments.step, layers=layers, pictures=False, ending=endings[name])
+        for name, run in runs.items()
+    ]
     print(end="\n" * below)
     for report in reports:
         at = f"; layers at step {report.table.step}" * bool(report.table.layers)
@@ -106,7 +108,8 @@ def _print_runs(runs: Mapping[str, Timeline], arguments: argparse.Namespace, bel
         if report.table.layers:
             print_layers(report.table, arguments.all)
             print(report.hint, end="\n" * (1 + bool(report.hint)))
-        for sentence in (*report.coverage.sentences, *(f"Note: {problem}" for problem in report.problems)):
+        notes = (f"Note: {problem}" for problem in report.problems)
+        for sentence in (report.ending.sentence, *report.coverage.sentences, *notes):
             print_wrapped(sentence)
         print()
     if not layers and not arguments.html:
@@ -118,9 +121,10 @@ def _verdict(reports: list[Report]) -> str:
     """It comes last, because a long table pushes the findings off the screen."""
     if findings := [f"{finding.kind} in {finding.tensor}" for report in reports for finding in report.findings]:
         return f"{counted(len(findings), 'finding')}, at the top: {listed(findings)}."
-    if doubtful := [report.name for report in reports if not (report.whole and report.coverage.checked)]:
+    if doubtful := [report.name for report in reports if not report.is_conclusive]:
         rest = f" Nothing was found in {counted(len(reports) - len(doubtful), 'other')}." * (
             len(doubtful) < len(reports)
         )
         return f"{counted(len(doubtful), 'run')} cannot be called healthy, for the reasons above.{rest}"
-    return f"No findings in {counted(len(reports), 'run')}."
+    so_far = " so far" * any(report.ending == ENDINGS[RUNNING] for report in reports)
+    return f"No findings{so_far} in {counted(len(reports), 'run')}."

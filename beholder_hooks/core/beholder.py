@@ -5,15 +5,19 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from beholder_hooks.core.data.ending import FINISHED
 from beholder_hooks.core.data.finding import Finding
 from beholder_hooks.core.data.options import Options
 from beholder_hooks.core.data.sources import ACTIVATIONS, GRADIENTS, WEIGHTS
 from beholder_hooks.core.files.logdir import open_logdir
-from beholder_hooks.core.measure.adapters import adapter_for
+from beholder_hooks.core.measure.adapters import adapter_for, is_session
 from beholder_hooks.core.measure.handed import NO_TREES
+from beholder_hooks.core.measure.losses import is_loss
 from beholder_hooks.core.measure.trees import unboxed
 from beholder_hooks.core.training.engine import Engine
 from beholder_hooks.core.training.queued_steps import QueuedSteps
+
+_NO_SESSION = "ignores the {} that update() got first, as it is no TensorFlow session. Write loss= or arrays= before it"
 
 
 class Beholder:
@@ -36,7 +40,7 @@ class Beholder:
         overhead: The share of training time that we may take while nobody watches.
         history_mb: The cap on stored history.
         ignore: The kinds of finding not to report, such as `["eval_mode"]`.
-        keep_inputs: Store the examples that caused a NaN or a loss spike. They are your data.
+        keep_inputs: Store the examples that caused a NaN or a loss spike, and show activations that copy the input.
         strict: Raise our errors instead of warning once.
     """
 
@@ -54,7 +58,7 @@ class Beholder:
         overhead: float = 0.02,
         history_mb: float = 256,
         ignore: str | Iterable[str] = (),
-        keep_inputs: bool = True,
+        keep_inputs: bool = False,
         strict: bool = False,
     ) -> None:
         options = Options(
@@ -69,7 +73,7 @@ class Beholder:
             strict=strict,
         )
         self._engine = Engine(open_logdir(logdir), adapter_for(model, optimizer=optimizer, scaler=scaler), options)
-        self._close = weakref.finalize(self, self._engine.close)  # also runs at exit
+        self._abandon = weakref.finalize(self, self._engine.abandon, FINISHED)  # also runs at exit
         self._steps = QueuedSteps()
         self._looks_ahead = bool(self._engine.adapter.in_step_sources)
         if self._looks_ahead:
@@ -98,7 +102,7 @@ class Beholder:
         In a torch loop it may go anywhere after `backward()`.
 
         Args:
-            session: A TF1 session, whose trainable variables are shown.
+            session: A TF1 session, whose trainable variables are shown. `update(loss)` is understood too.
             arrays: Arrays in any nesting of mappings, sequences and pytrees, or a function that returns them.
             frame: An image, `[height, width]` or `[height, width, channels]`, or a function that returns one.
                 Functions are called only when their result is about to be shown or stored.
@@ -110,6 +114,12 @@ class Beholder:
             learning_rate: This step's, as a number or a scalar array.
         """
         engine, trees = self._engine, NO_TREES
+        if session is not None and not is_session(session):
+            if loss is None and is_loss(session):
+                loss = session
+            else:
+                engine.guard.warn("session", _NO_SESSION.format(type(session).__name__))
+            session = None
         if gradients is not None:
             trees = {GRADIENTS: gradients}
         if weights is not None:
@@ -127,13 +137,14 @@ class Beholder:
 
     def close(self) -> None:
         """Stores the last step and marks the run as ended. Later updates do nothing."""
-        self._close()
+        self.__exit__(None, None, None)
 
     def __enter__(self) -> "Beholder":
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        self._abandon.detach()
+        self._engine.close(error)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A model that holds its Beholder must still pickle and deep-copy. The copy is closed: a take has one writer.

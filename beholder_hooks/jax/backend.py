@@ -28,25 +28,25 @@ class JaxBackend(Backend):
     def delegate(self, array: Any) -> Backend:
         return array._backend
 
-    def norms(self, arrays: Sequence[Any], sampled: bool) -> tuple[list[float | Pending], bool]:
+    def norms(self, arrays: Sequence[Any]) -> tuple[list[float | Pending], bool]:
         """One program for each device, on the shards that it holds."""
         for array in arrays:
             _check(array)
         if all(each.is_ready() and _is_whole_on_cpu(each) for each in arrays):
-            return super().norms(arrays, sampled)
-        sampled, estimated = sampled and local.is_on_cpu(arrays[0]), False
+            return super().norms(arrays)
+        estimated = False
         norms = [figures.Norm() for _ in arrays]
         by_device: defaultdict[Any, list[tuple[Any, figures.Norm, float]]] = defaultdict(list)
         for array, norm in zip(arrays, norms, strict=True):
             shards = [array]
             if len(array.sharding.device_set) > 1:
                 shards = [array.addressable_data(at) for at, _ in holding(array.sharding, array.shape).shards]
-            read = len(shards) * (backends.size_of_runs(shards[0].shape) if sampled else shards[0].size)
+            read = len(shards) * shards[0].size
             estimated |= read < array.size
             for shard in shards:
                 by_device[shard.device].append((shard, norm, array.size / (read or 1)))
         for entries in by_device.values():
-            squares = figures.squares([shard for shard, _, _ in entries], sampled)
+            squares = figures.squares([shard for shard, _, _ in entries])
             for at, (_, norm, factor) in enumerate(entries):
                 norm.terms.append((squares, at, factor))
         return list(norms), estimated

@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from concurrent.futures import TimeoutError as FutureTimeoutError
-from functools import partial
 from math import sqrt
 from typing import Any
 
@@ -29,9 +28,9 @@ _mean = jax.jit(lambda array: jnp.mean(as_real(array)))
 _start = jax.jit(lambda array: jnp.copy(next(backends.pieces(array, GAUGE_VALUES))))
 
 
-@partial(jax.jit, static_argnums=1)
-def _squares(arrays: Sequence[Any], sampled: bool) -> Any:
-    parts = (as_real(backends.runs(array) if sampled else array) for array in arrays)
+@jax.jit
+def _squares(arrays: Sequence[Any]) -> Any:
+    parts = map(as_real, arrays)
     return jnp.stack([jnp.sum(jnp.where(jnp.isfinite(part), part * part, jnp.nan)) for part in parts])
 
 
@@ -84,6 +83,6 @@ def gauge(array: Any) -> Pending:
     return Late(_start(array), NUMPY.gauge)
 
 
-def squares(arrays: Sequence[Any], sampled: bool) -> Late:
+def squares(arrays: Sequence[Any]) -> Late:
     """Of arrays on one device, in one program."""
-    return Late(_squares(arrays, sampled), np.ndarray.tolist)
+    return Late(_squares(arrays), np.ndarray.tolist)

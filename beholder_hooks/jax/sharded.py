@@ -116,6 +116,10 @@ class _ShardedBackend(Backend):
         share = max(most // len(array.shards), 2)
         return health.combine(shard.backend.sampled_health(shard.array, share) for shard in array.shards)
 
+    def host_pieces(self, array: "Sharded") -> Iterator[np.ndarray]:
+        """Shard by shard, which is no order of the whole array's."""
+        return (piece for shard in array.shards for piece in shard.backend.host_pieces(shard.array))
+
     def first_bad(self, array: "Sharded") -> int:
         places = []
         for shard in array.shards:

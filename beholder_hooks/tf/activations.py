@@ -12,12 +12,15 @@ from beholder_hooks.tf.variables import name_of
 _RECTIFIERS = ("relu", "relu6", "gelu", "silu", "swish", "mish", "hard_silu")
 
 
-def activations(outputs: Outputs, note: str) -> Iterator[Tensor]:
+def activations(outputs: Outputs, raw: frozenset[int], note: str) -> Iterator[Tensor]:
+    """`raw` are the ids of the layers that returned a copy of the input."""
     for layer, output in outputs:
         is_first = getattr(layer, "data_format", None) == "channels_first"
         axes = layout.channels_first if is_first else layout.channels_last
         for suffix, array in parts(output, lambda part: hasattr(part, "shape")):
-            yield Tensor(layer_name(layer) + suffix, holding(array), axes, note, role=_role(layer))
+            yield Tensor(
+                layer_name(layer) + suffix, holding(array), axes, note, role=_role(layer), is_raw=id(layer) in raw
+            )
 
 
 def layer_name(layer: Any) -> str:

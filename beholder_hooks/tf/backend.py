@@ -61,8 +61,8 @@ class TensorFlowBackend(RoutingBackend):
         plain = all(type(each) is EagerTensor and each.dtype.is_floating and _is_cpu(each.device) for each in arrays)
         return _view if plain else None
 
-    def norm(self, array: Any, sampled: bool) -> tuple[float | Pending, bool]:
-        return self._of(array).norm(array, sampled)
+    def norm(self, array: Any) -> tuple[float | Pending, bool]:
+        return self._of(array).norm(array)
 
 
 class _Accelerator(DeviceBackend):
@@ -99,7 +99,7 @@ class _Accelerator(DeviceBackend):
             values = as_real(_LIKE_NUMPY, array)
             return read_later(tf.reduce_mean(values) if values.shape.rank else values)
 
-    def norm(self, array: Any, sampled: bool) -> tuple[float | Pending, bool]:
+    def norm(self, array: Any) -> tuple[float | Pending, bool]:
         with tf.device(array.device), self._minding_memory():
             values = as_real(_LIKE_NUMPY, array)
             return read_later(tf.sqrt(2 * tf.nn.l2_loss(values))), False

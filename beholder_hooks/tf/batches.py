@@ -7,12 +7,11 @@ import numpy as np
 
 from beholder_hooks.core.data.frozen import Frozen
 from beholder_hooks.core.data.incident import NAN, Stage
-from beholder_hooks.core.store.batch_files import fitting
+from beholder_hooks.core.store.batch_files import MOST_ROWS, fitting
 from beholder_hooks.tf.faults import Fault, fault_at, fault_in, on_host
 from beholder_hooks.tf.probe import Batch
 
 _ARGUMENTS = ("x", "y", "sample_weight")
-_MOST_ROWS = 256
 
 
 class BadArgument(Frozen):
@@ -88,7 +87,7 @@ def first_rows(batches: list[Batch], most_bytes: int) -> dict[str, np.ndarray]:
         and all(name in part and part[name].shape[1:] == first.shape[1:] for part in parts)
     }
     arrays, room = fitting(arrays, most_bytes)
-    return {name: each[: min(room, _MOST_ROWS)].copy() for name, each in arrays.items()}
+    return {name: each[: min(room, MOST_ROWS)].copy() for name, each in arrays.items()}
 
 
 def unpacked(data: Any) -> Batch:

@@ -7,9 +7,17 @@ from typing import Any
 
 from beholder_hooks.core.files.logdir import open_logdir
 from beholder_hooks.core.training.engine_holder import EngineHolder
+from beholder_hooks.tf import fit_arrays
 from beholder_hooks.tf.fit import Fit
 from beholder_hooks.tf.keras_model import KerasModel
 from beholder_hooks.tf.probe import unpack
+
+# The methods by which Keras's callbacks replace a checkpoint. At the end of a fit, a backup is deleted.
+_SAVERS = {
+    "ModelCheckpoint": ("_save_model",),
+    "OrbaxCheckpoint": ("_save_checkpoint",),
+    "BackupAndRestore": ("_save_model", "_backup", "on_train_end"),
+}
 
 
 def _callback_class() -> type:
@@ -57,10 +65,12 @@ class BeholderCallback(_callback_class()):  # type: ignore[misc]
         try:  # this costs nothing, while `with guard(...)` makes four calls at every step
             if self._fit is None:  # not earlier: another callback may restore a checkpoint in on_train_begin
                 model = self.model
-                self._holder.stop()  # an earlier fit may have ended in an exception, and still stand in the model
+                self._holder.abandon()  # an earlier fit may have ended in an exception, and still stand in the model
                 adapter = KerasModel(model, self._probe, in_fit=True)
                 assert adapter.vitals is not None
                 self._fit = Fit(model, adapter.vitals, self._holder.start(self._logdir, adapter))
+                adapter.vitals.on_error(self._holder.fail)
+                self._hold_back_saves(model)
             self._fit.begin_batch(batch)
         except Exception as error:
             self._holder.guard.fail("follow fit()", "", error)
@@ -80,6 +90,15 @@ class BeholderCallback(_callback_class()):  # type: ignore[misc]
     def on_train_end(self, logs: Any = None) -> None:
         self._fit = None
         self._holder.stop()
+
+    def _hold_back_saves(self, model: Any) -> None:
+        """If this fit raises, we may not hear of it, and the same callbacks may then serve another."""
+        if self._holder.options.on_finding != "stop" or (callbacks := fit_arrays.callbacks_of(model)) is None:
+            return
+        for each in callbacks.callbacks:
+            methods = [name for kind in type(each).__mro__ for name in _SAVERS.get(kind.__name__, ())]
+            self._holder.hold_back_saves(each, *methods, applies=lambda: fit_arrays.callbacks_of(model) is callbacks)
+        self._holder.release_saves_after(callbacks, "on_train_end")
 
     # tf-keras asks these of every callback, and our base class may be that of Keras 3.
 

@@ -11,6 +11,7 @@ from importlib import import_module
 from typing import Any
 
 _MOST_HELD = 8  # executions of one step: they may be on the device
+_OUT_OF_DATA = ("StopIteration", "OutOfRangeError")
 
 
 class Feed:
@@ -19,6 +20,7 @@ class Feed:
     def __init__(self, model: Any) -> None:
         self.is_running = False
         self.size = 0  # of the latest batch, if TensorFlow showed it at no cost
+        self.on_error: Callable[[BaseException], None] | None = None
         self._model = model
         self._backend = import_module("keras").backend.backend() if hasattr(model, "stateless_call") else ""
         self._function: Any = None
@@ -34,6 +36,11 @@ class Feed:
         self.is_running, self.size = True, 0
         try:
             return self._call(*arguments, **keywords)
+        except BaseException as error:
+            self.is_running = False
+            if self.on_error and type(error).__name__ not in _OUT_OF_DATA:
+                self.on_error(error)
+            raise
         finally:
             self.is_running = False
 
@@ -79,7 +86,7 @@ class Feed:
 
     def stop(self) -> None:
         self._stopped, self._call, self._on_call, self._before = True, self._function, None, None
-        self._holds = False
+        self._holds, self.on_error = False, None
         self._held.clear()
         function = vars(self._model).get("train_function")
         while isinstance(function, Feed) and function._stopped:  # two callbacks may stop in either order

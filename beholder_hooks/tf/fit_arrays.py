@@ -52,6 +52,11 @@ def of_running_fit(model: Any) -> FitArrays | None:
     return _from(_arguments(model))
 
 
+def callbacks_of(model: Any) -> Any:
+    """The running fit's `CallbackList`."""
+    return _arguments(model).get("callbacks")
+
+
 def full_batches(model: Any) -> tuple[int, float]:
     """The size of a full batch, and how many of an epoch's first batches are sure to have it."""
     names = _arguments(model)

@@ -56,6 +56,12 @@ class BeholderHook(tf.compat.v1.train.SessionRunHook):
         with self._holder.guard("start"):
             self._adapter, self._step = _HookedSession(session, self._slicers, self._extras), None
             self._holder.start(self._logdir, self._adapter, _worker_rank(self._extras))
+            hooks = (hook for creator in _creators() for hook in getattr(creator, "_hooks", ()))
+            savers = [hook for hook in hooks if isinstance(hook, tf.compat.v1.train.CheckpointSaverHook)]
+            for saver in savers:
+                self._holder.hold_back_saves(saver, "_save")
+            for saver in savers[-1:]:
+                self._holder.release_saves_after(saver, "end")
 
     def before_run(self, run_context: Any) -> Any:
         engine, extras = self._holder.engine, self._extras
@@ -105,10 +111,15 @@ class BeholderHook(tf.compat.v1.train.SessionRunHook):
         self._holder.stop()
 
 
-def _worker_rank(extras: ExtraFetches | None) -> int | None:
-    """None for the chief. A hook is not told which it serves, but the session's creator is up the stack."""
+def _creators() -> list[Any]:
+    """A hook is told neither which session it serves nor of the other hooks, but the creators are up the stack."""
     frames = (frame for frame, _ in traceback.walk_stack(None) if frame.f_code.co_name == "create_session")
-    creators = (getattr(frame.f_locals.get("self"), "_session_creator", None) for frame in frames)
+    return [frame.f_locals.get("self") for frame in frames]
+
+
+def _worker_rank(extras: ExtraFetches | None) -> int | None:
+    """None for the chief."""
+    creators = (getattr(each, "_session_creator", None) for each in _creators())
     if not any(isinstance(creator, tf.compat.v1.train.WorkerSessionCreator) for creator in creators):
         return None
     return (extras and tf.DeviceSpec.from_string(extras.loss.device).task) or 1
@@ -126,6 +137,9 @@ class _HookedSession(Session):
             return
         for name in self.gradients:
             yield Tensor(name, lambda name=name: self.gradients.get(name), layout.kernel_last)  # type: ignore[misc]
+
+    def is_replicated(self, weight: Any) -> bool:
+        return True  # the workers share one copy
 
     def remark(self, source: str, offered: bool) -> str:
         if source != GRADIENTS or offered:

@@ -9,7 +9,9 @@ from beholder_hooks.core.data.incident import MOST_EXAMPLES, NAN, Incident, Stag
 from beholder_hooks.core.data.sources import ACTIVATIONS, LOSS, WEIGHTS
 from beholder_hooks.core.measure import vitals
 from beholder_hooks.core.measure.adapters import Investigator, Tap
+from beholder_hooks.core.measure.model_state import Unrestorable
 from beholder_hooks.core.measure.tensors import named
+from beholder_hooks.core.store.batch_files import MOST_ROWS
 from beholder_hooks.tf import blame, fit_arrays, optimizer
 from beholder_hooks.tf.activations import activations
 from beholder_hooks.tf.batches import BadArgument, HostBatch, first_rows, leaves, size_of, unpacked, weighed_size
@@ -39,7 +41,7 @@ class FitInvestigator:
         self._copy = WeightCopy(weights, value)
         self._feed, self._loss = feed, loss
 
-    def start(self, on_call: Callable[[], None]) -> None:
+    def start(self, on_call: Callable[[], None], on_bad_loss: Callable[[Any], None]) -> None:
         if is_distributed(self._model):
             self._copy.release()
             return
@@ -74,6 +76,9 @@ class FitInvestigator:
             return self._in_batches(tap, batches, given.batches(-1, 1), optimizer.accumulation(model) == 1)
         return _in_all_the_data(given)
 
+    def batch_size(self) -> int | None:
+        return batch.size if (batch := self.batch(0, 0)) else None
+
     def batch(self, age: int, most_bytes: int) -> vitals.Batch | None:
         if is_distributed(self._model):
             return None
@@ -86,8 +91,8 @@ class FitInvestigator:
             return None
         is_whole = sum(map(size_of, batches)) == size
         arrays = first_rows(batches, most_bytes) if most_bytes and is_whole else {}
-        size = (is_whole and weighed_size(batches)) or size
-        return vitals.Batch(size, tuple(range(min(map(len, arrays.values()), default=0))), 0, arrays)
+        rows = min(map(len, arrays.values()), default=min(size, MOST_ROWS))
+        return vitals.Batch((is_whole and weighed_size(batches)) or size, tuple(range(rows)), 0, arrays)
 
     def _batches_of(self, age: int) -> list[Batch]:
         if held := self._feed.batches(age):
@@ -130,6 +135,8 @@ class FitInvestigator:
             if not weights.obstacle and (suspects or at < _MOST_REPLAYS):
                 try:
                     again = replay(self._model, batch, weights.state)
+                except Unrestorable as error:
+                    obstacle = f"the model cannot safely be run again: {error}"
                 except Exception as error:
                     obstacle = f"running the model again raised {type(error).__name__}"
             if incident := _explain(host, suspects, again, weights.are_exact and len(batches) == 1):
@@ -192,7 +199,8 @@ def _in_all_the_data(given: fit_arrays.FitArrays) -> Incident:
 
 
 def _show(tap: Tap, again: Replay, weights: ReplayWeights) -> None:
-    tensors = list(named(ACTIVATIONS, activations(again.outputs, f"from the step's batch, {weights.description}")))
+    note = f"from the step's batch, {weights.description}"
+    tensors = list(named(ACTIVATIONS, activations(again.outputs, again.raw, note)))
     for tensor in tensors:
         name = tensor.name.removeprefix(f"{ACTIVATIONS}/")
         with tap.taking(name):

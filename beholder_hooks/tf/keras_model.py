@@ -8,6 +8,7 @@ from beholder_hooks.core.data import layout
 from beholder_hooks.core.data.layout import Axes, Shape
 from beholder_hooks.core.data.sources import ACTIVATIONS, GRADIENTS, WEIGHTS
 from beholder_hooks.core.measure.adapters import ModelAdapter
+from beholder_hooks.core.measure.model_state import Unrestorable
 from beholder_hooks.core.measure.tensors import Tensor, holding
 from beholder_hooks.tf.activations import activations
 from beholder_hooks.tf.layer_tree import copies_in, weights_of
@@ -32,6 +33,7 @@ class KerasModel(ModelAdapter):
         self.probed = self._probe is not None
         self._places: dict[int, tuple[str, int]] = {}
         self._probed: Probed | None = None
+        self._refusal = ""  # why the probe is not run
         self.investigator: FitInvestigator | None = None
         self.vitals: FitVitals | None = None
         if in_fit:
@@ -51,6 +53,9 @@ class KerasModel(ModelAdapter):
                 self._probed = Probed()
                 try:
                     self._probed = self._probe.run(gradients=True)
+                except Unrestorable as error:
+                    self._probe, self._refusal = None, f"the model cannot safely be run on the probe batch: {error}"
+                    raise Unrestorable(self._refusal) from None
                 except Exception:  # a custom train_step may have no loss that we can compute
                     self._probed = self._probe.run(gradients=False)
                     raise
@@ -58,7 +63,9 @@ class KerasModel(ModelAdapter):
                     if self.vitals:
                         self.vitals.inspection.see_probe(self._probed)
             probed = self._probed
-            yield from self._gradients(probed) if source == GRADIENTS else activations(probed.outputs, _NOTE)
+            yield from (
+                self._gradients(probed) if source == GRADIENTS else activations(probed.outputs, probed.raw, _NOTE)
+            )
 
     def trainable(self) -> list[Any]:
         return [self._value(variable) for variable in self._trainable()]
@@ -71,6 +78,8 @@ class KerasModel(ModelAdapter):
             return ""
         if self._distributed:
             return f"No {source}: a probe batch cannot run safely under a distribution strategy."
+        if self._refusal:
+            return f"No gradients or activations: {self._refusal}."
         if source == ACTIVATIONS and not self.probed:
             return ""
         if self.vitals is None and not self.probed:  # outside fit()

@@ -1,10 +1,9 @@
 """Gradients and activations of a Keras model on a probe batch, since a callback cannot see those of training.
 
 The probe leaves no trace. Dropout is off, batch normalisation uses the batch's statistics as it does in training, and
-whatever state a layer or a loss updates is discarded or put back.
+whatever state a layer or a loss updates is discarded or put back. A model whose state cannot be is not probed.
 """
 
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -18,7 +17,11 @@ import numpy as np
 
 from beholder_hooks.core.data.frozen import Frozen
 from beholder_hooks.core.measure import backends
+from beholder_hooks.core.measure.provenance import Kind, Provenance
+from beholder_hooks.core.measure.tensors import parts
 from beholder_hooks.tf import optimizer
+from beholder_hooks.tf.state import copy_of, state_kept
+from beholder_hooks.tf.train_step import is_keras_own
 
 _SCALE_DIVISORS = (1, 16, 256, 4096, 65536)
 
@@ -37,6 +40,7 @@ class Probed:
     overflowed: bool = False  # at the optimizer's loss scale, so `scale` is a lower one
     entry: tuple[Any, Any] | None = None  # the first layer with weights that ran, and what it was given
     predicted: Any = None
+    raw: frozenset[int] = frozenset()  # the ids of the layers whose outputs are copies of the input
 
 
 class _Entry(Frozen):
@@ -45,12 +49,22 @@ class _Entry(Frozen):
     layer: Any
 
 
+class _Raw(Frozen):
+    """Likewise, for a layer that has returned a copy of the input."""
+
+    layer: Any
+
+
+def raw_layers(outputs: Outputs) -> frozenset[int]:
+    return frozenset(id(each.layer) for each, _ in outputs if type(each) is _Raw)
+
+
 def unpack(probe: Any) -> Batch:
     """As in `fit()`, only a tuple is taken apart."""
-    parts = probe if isinstance(probe, tuple) else (probe,)
-    if not 1 <= len(parts) <= 3 or isinstance(parts[0], str | Iterator) or hasattr(parts[0], "element_spec"):
+    given = probe if isinstance(probe, tuple) else (probe,)
+    if not 1 <= len(given) <= 3 or isinstance(given[0], str | Iterator) or hasattr(given[0], "element_spec"):
         raise TypeError("probe is not one batch; give x, (x, y) or (x, y, sample_weight), such as next(iter(dataset))")
-    x, y, weight, *_ = *parts, None, None
+    x, y, weight, *_ = *given, None, None
     return x, y, weight
 
 
@@ -79,17 +93,18 @@ class Probe:
     def _run_once(self, scale: float | None) -> Probed:
         """Without a scale, there is no loss and there are no gradients."""
         model = self._model
-        with random_state_kept():
+        with state_kept(model):
             run_on = self._on_keras_3 if hasattr(model, "stateless_call") else partial(_on_tf_keras, model)
             loss, outputs, found = run_on(self._batch, scale)
         _wait_for([*found, *(output for _, output in reversed(outputs))])
         return Probed(
-            [(layer, output) for layer, output in outputs if layer is not model and type(layer) is not _Entry],
+            [each for each in outputs if each[0] is not model and type(each[0]) not in (_Entry, _Raw)],
             dict(zip(map(id, model.trainable_variables), found, strict=False)),
             loss,
             scale or 1.0,
             entry=next(((each.layer, given) for each, given in outputs if type(each) is _Entry), None),
             predicted=next((output for layer, output in outputs if layer is model), None),
+            raw=raw_layers(outputs),
         )
 
     def _on_keras_3(self, batch: Batch, scale: float | None) -> Pass:
@@ -151,11 +166,11 @@ class _JaxPass:
 
 def forward_with(model: Any, batch: Batch, state: list[tuple[Any, Any]], with_loss: bool) -> tuple[Any, Outputs]:
     """One eager pass, in which each variable of `state` has the value beside it."""
-    with random_state_kept(), ExitStack() as stack:
+    with state_kept(model), ExitStack() as stack:
         if not hasattr(model, "stateless_call"):
             for variable, value in state:
                 if value is not variable:
-                    stack.callback(variable.assign, _copy_of(variable))
+                    stack.callback(variable.assign, copy_of(variable))
                     variable.assign(value)
             return _on_tf_keras(model, batch, None, with_loss)[:2]
         keras = import_module("keras")
@@ -163,10 +178,6 @@ def forward_with(model: Any, batch: Batch, state: list[tuple[Any, Any]], with_lo
             stack.enter_context(import_module("torch").no_grad())
         batch = keras.tree.map_structure(lambda part: part if part is None else _tensor(keras, part), batch)
         return _stateless_forward(model, batch, with_loss, state)
-
-
-def _copy_of(variable: Any) -> Any:
-    return import_module("tensorflow").identity(getattr(variable, "_variable", variable))
 
 
 def _wait_for(results: list[Any]) -> None:
@@ -203,7 +214,7 @@ def _on_tf_keras(model: Any, batch: Batch, scale: float | None, with_loss: bool 
     batch = tf.nest.map_structure(lambda part: part if part is None else tf.convert_to_tensor(part), batch)
     metrics = [variable for metric in model.metrics for variable in metric.variables]
     # Batch normalisation updates its statistics only while it is trainable, and metrics are not.
-    kept = [(v, _copy_of(v)) for v in (*model.non_trainable_variables, *metrics)]
+    kept = [(v, copy_of(v)) for v in (*model.non_trainable_variables, *metrics)]
     try:
         with tf.GradientTape(watch_accessed_variables=scale is not None) as tape:
             loss, outputs = _forward(model, batch, with_loss or scale is not None)
@@ -220,16 +231,19 @@ def _on_tf_keras(model: Any, batch: Batch, scale: float | None, with_loss: bool 
 def _forward(model: Any, batch: Batch, with_loss: bool) -> tuple[Any, Outputs]:
     x, y, weight = batch
     outputs: Outputs = []
+    provenance = Provenance()
+    for array in _arrays(x):
+        provenance.note(array, is_raw=True)
     with ExitStack() as stack:
         for layer in model._flatten_layers(include_self=False):
             if hasattr(layer, "call") and not hasattr(layer, "layers"):
-                stack.enter_context(_recording(layer, outputs))
+                stack.enter_context(_recording(layer, outputs, provenance))
         predicted = model(x, training=False)
     outputs.append((model, predicted))
     return (model.compute_loss(x, y, predicted, weight) if with_loss else None), outputs
 
 
-def _recording(layer: Any, outputs: Outputs) -> AbstractContextManager[None]:
+def _recording(layer: Any, outputs: Outputs, provenance: Provenance) -> AbstractContextManager[None]:
     call = layer.call
     is_norm = any(kind.__name__ == "BatchNormalization" for kind in type(layer).__mro__)
     own = ("_trainable_variables", "_non_trainable_variables", "_trainable_weights", "_non_trainable_weights")
@@ -242,9 +256,22 @@ def _recording(layer: Any, outputs: Outputs) -> AbstractContextManager[None]:
             keywords["training"] = layer.trainable
         output = call(*arguments, **keywords)
         outputs.append((layer, output))
+        if any(provenance.see(_kind_of(layer), _arrays(arguments), _arrays(output))):
+            outputs.append((_Raw(layer), None))
         return output
 
     return calling(layer, recorded)
+
+
+def _arrays(data: Any) -> list[Any]:
+    return [array for _, array in parts(data, lambda part: hasattr(part, "shape") and hasattr(part, "dtype"), depth=3)]
+
+
+def _kind_of(layer: Any) -> Kind:
+    scales_only = "Normalization" in type(layer).__name__ or type(layer).__name__ == "PReLU"
+    if scales_only or not any(len(each.shape) > 1 for each in layer.weights):
+        return Kind.PLAIN
+    return Kind.MIXING if is_keras_own(type(layer)) else Kind.UNKNOWN
 
 
 def _has_entry(outputs: Outputs) -> bool:
@@ -264,16 +291,3 @@ def calling(layer: Any, instead: Callable[..., Any]) -> Iterator[None]:
             del vars(layer)["call"]
         else:
             vars(layer)["call"] = own
-
-
-@contextmanager
-def random_state_kept() -> Iterator[None]:
-    """For layers that draw from a framework's global generator even outside training."""
-    with ExitStack() as stack:
-        if torch := sys.modules.get("torch"):
-            devices = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
-            stack.enter_context(torch.random.fork_rng(devices))
-        context = sys.modules.get("tensorflow.python.eager.context")
-        if seeds := context and getattr(context.context(), "_rng", None):
-            stack.callback(seeds.setstate, seeds.getstate())
-        yield

@@ -10,7 +10,7 @@ import numpy as np
 from beholder_hooks.core.data.frozen import Frozen
 from beholder_hooks.tf.batches import leaves
 from beholder_hooks.tf.faults import Fault, fault_in, on_host
-from beholder_hooks.tf.probe import Batch, Outputs, calling, forward_with
+from beholder_hooks.tf.probe import Batch, Outputs, calling, forward_with, raw_layers
 
 
 class Sighting(Frozen, eq=False):
@@ -25,6 +25,7 @@ class Sighting(Frozen, eq=False):
 
 class Replay(Frozen):
     outputs: Outputs
+    raw: frozenset[int]  # the ids of the layers that returned a copy of the input
     trail: list[Sighting]  # from where it began to the model's output; empty if that is finite
     loss: Fault | None
     has_loss: bool  # a custom train_step may have none that we can compute
@@ -46,9 +47,9 @@ def _run(model: Any, batch: Batch, state: list[tuple[Any, Any]], with_loss: bool
     with ExitStack() as stack, np.errstate(all="ignore"):
         for layer in {id(each): each for each in _callables(model)}.values():
             stack.enter_context(calling(layer, watcher.following(layer)))
-        loss, _ = forward_with(model, batch, state, with_loss)
+        loss, recorded = forward_with(model, batch, state, with_loss)
     trail = list(_back_from(watcher.at_output))[::-1]
-    return Replay(watcher.outputs, trail, next(iter(_faults_in(loss) or ()), None), with_loss)
+    return Replay(watcher.outputs, raw_layers(recorded), trail, next(iter(_faults_in(loss) or ()), None), with_loss)
 
 
 def _callables(model: Any) -> Iterator[Any]:

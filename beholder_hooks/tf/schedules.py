@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from beholder_hooks.tf.probe import random_state_kept
+from beholder_hooks.tf.state import state_kept
 from beholder_hooks.tf.train_step import is_keras_own
 
 _BLOCK = 512  # counts
@@ -34,7 +34,7 @@ class Schedule:
         if self._is_opaque:
             return None
         try:
-            with random_state_kept():
+            with state_kept(self._schedule):
                 self._bulk = self._bulk or self._prepare(copy.copy(self._schedule))
                 self._first, self._rates = count, self._bulk(count)
         except Exception:  # whatever the user's schedule raises

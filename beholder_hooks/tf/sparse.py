@@ -63,11 +63,11 @@ class _SparseBackend(Backend):
     def gauge(self, array: "Sparse") -> float | Pending:
         return array.stored_backend.gauge(array.stored)
 
-    def norm(self, array: "Sparse", sampled: bool) -> tuple[float | Pending, bool]:
+    def norm(self, array: "Sparse") -> tuple[float | Pending, bool]:
         """On a device, as `tf.clip_by_global_norm` does it: adding up the entries of one index would mean a wait."""
         if array.stored_backend.is_queued(array.stored):
-            return array.stored_backend.norm(array.stored, False)[0], True
-        return NUMPY.norm(array.summed[1], False)
+            return array.stored_backend.norm(array.stored)[0], True
+        return NUMPY.norm(array.summed[1])
 
     def mean(self, array: "Sparse") -> float | Pending:
         return float(real(array.summed[1]).sum(dtype=np.float64)) / max(prod(array.shape), 1)

@@ -1,6 +1,6 @@
 """Puts together what a Keras `fit()` tells of each step."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from beholder_hooks.core.data.signs import Sign
@@ -34,6 +34,10 @@ class FitVitals(Vitals):
         self.loss.start()
         self.rate.start()
         self._norms = torch_norms.TorchNorms(self._model) if checks and torch_norms.are_at_hand(self._model) else None
+
+    def on_error(self, callback: Callable[[BaseException], None]) -> None:
+        """Of a training step. Keras tells no callback."""
+        self._feed.on_error = callback
 
     def end_execution(self, logged: Any, batch: int, ends_step: bool) -> Any:
         """If it ends a step, that step's loss."""

@@ -17,6 +17,7 @@ from beholder_hooks.core.measure.adapters import Tap
 from beholder_hooks.core.measure.tensors import Tensor, holding, parts
 from beholder_hooks.torch.global_hook import Observer
 from beholder_hooks.torch.inside.listener import Listener
+from beholder_hooks.torch.provenance import TorchProvenance, kind_of
 from beholder_hooks.torch.tree import is_compiled, places
 
 _ROLES = (
@@ -101,6 +102,7 @@ class ForwardPass:
         self._names, self._tap = names, tap
         self._calls: Counter[str] = Counter()
         self._provisional: set[str] = set()
+        self._provenance = TorchProvenance()
         self._last: tuple[str, Callable[[], Any], Shape, Callable[[Shape], Axes], str] | None = None
 
     def see(self, module: Any, inputs: Any, output: Any) -> None:
@@ -136,11 +138,16 @@ class ForwardPass:
         role = _role(module)
         if role == "weighted" and inputs:
             self._notice_squashing(inputs[0])
-        for at, (suffix, tensor) in enumerate(parts(output, _is_dense)):
+        outputs = list(parts(output, _is_dense))
+        given = [each for _, each in parts(inputs, _is_dense)]
+        are_raw = self._provenance.see(kind_of(module), given, [each for _, each in outputs])
+        for at, (suffix, tensor) in enumerate(outputs):
             suffix = "" if named and not at else suffix
             shape = tuple(tensor.shape)
             axes = self._axes(module, shape)
-            self._tap.take(Tensor(name + suffix, holding(tensor), axes, role=role), len(self._names))
+            self._tap.take(
+                Tensor(name + suffix, holding(tensor), axes, role=role, is_raw=are_raw[at]), len(self._names)
+            )
             self._last = name + suffix, weakref.ref(tensor), shape, axes, role
 
     def _notice_squashing(self, given: Any) -> None:

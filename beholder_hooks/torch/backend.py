@@ -123,11 +123,14 @@ class TorchBackend(Backend):
     def mean(self, array: Any) -> float | Pending:
         return _figure(array if array.ndim == 0 else _widened(array).mean())
 
-    def norm(self, array: Any, sampled: bool) -> tuple[float | Pending, bool]:
+    def peak(self, array: Any) -> float:
+        return float(vector_norm(array, inf).item()) if array.dtype in _SEARCHABLE else super().peak(array)
+
+    def norm(self, array: Any) -> tuple[float | Pending, bool]:
         if array.layout != torch.strided:
             array = array.coalesce()._values() if array.is_sparse else array.values()
-        if _suits_numpy(array):
-            return NUMPY.norm(np.from_dlpack(array), sampled)
+        if array.is_cpu or not array.is_floating_point():  # torch would convert all of it at once
+            return super().norm(array)
         return _figure(vector_norm(array, dtype=None if array.itemsize > 2 else torch.float32)), False
 
     def shortcut(self, array: Any, signed: bool) -> Callable[[Any], float] | None:

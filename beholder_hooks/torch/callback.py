@@ -52,6 +52,8 @@ class BeholderCallback(*_callback_classes()):  # type: ignore[misc]
             model.checkpoint = str(trainer.ckpt_path or "")
             model.deepspeed.use(trainer.strategy.model)
             self._holder.start(self._logdir or _logger_directory(trainer), model, trainer.global_rank)
+            for saver in trainer.checkpoint_callbacks:
+                self._holder.hold_back_saves(saver, "_save_topk_checkpoint", "_save_last_checkpoint")
 
     # These four run at every step, with cold caches. There `try` is free, and `with guard(...)` is four calls.
 
@@ -118,7 +120,10 @@ class BeholderCallback(*_callback_classes()):  # type: ignore[misc]
         self._holder.stop()
 
     def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
-        self._holder.stop()
+        self._holder.fail(exception)
+
+    def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        self._holder.release_saves()
 
 
 def _hand_over(engine: Engine, step: int) -> None:
@@ -137,5 +142,12 @@ def _step(trainer: Any) -> int:
 
 def _logger_directory(trainer: Any) -> str:
     # Not `trainer.log_dir`, which is a collective. Other ranks may guess a later version, but they store no take.
-    places = [getattr(logger, kind, None) for kind in ("log_dir", "save_dir") for logger in trainer.loggers]
-    return next(place for place in (*places, trainer.default_root_dir) if isinstance(place, str | os.PathLike))  # type: ignore[return-value]
+    for logger in trainer.loggers:
+        if isinstance(own := getattr(logger, "log_dir", None), str | os.PathLike):
+            return os.fspath(own)
+    if not trainer.loggers:
+        return trainer.default_root_dir
+    # All runs of such a logger, like wandb's, share its `save_dir`. This is where each one's checkpoints go.
+    logger = trainer.loggers[0]
+    version = logger.version if isinstance(logger.version, str) else f"version_{logger.version}"
+    return f"{logger.save_dir or trainer.default_root_dir}/{logger.name}/{version}"

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from beholder_hooks.torch.interception import Interception
+from beholder_hooks.core.measure.interception import Interception
 from beholder_hooks.torch.tracing import is_tracing
 
 
@@ -111,6 +111,12 @@ class DeepSpeed:
         if not self._is_zero() or not hasattr(parameter, "_hp_mapping") or _own_count(parameter) == parameter.numel():
             return ""
         return f"this rank's shard of {list(parameter.shape)}, flattened"
+
+    def holds_whole_model(self) -> bool:
+        """On every rank. Not so under ZeRO-3, or with pipeline, tensor or expert parallelism."""
+        engine = self.engine
+        is_split = engine.zero_optimization_partition_weights() or engine.has_moe_layers
+        return not is_split and engine.dp_world_size == torch.distributed.get_world_size()
 
     def holds_none_of(self, parameter: Any) -> bool:
         return self._is_zero() and hasattr(parameter, "_hp_mapping") and parameter._hp_mapping is None

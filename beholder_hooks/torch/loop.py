@@ -12,7 +12,8 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from beholder_hooks.torch import dynamo
 from beholder_hooks.torch.autograd import AUTOGRAD
 from beholder_hooks.torch.model import TorchModel
-from beholder_hooks.torch.replay.loss_graph import loss_in_progress
+from beholder_hooks.torch.replay.running_pass import loss_in_progress
+from beholder_hooks.torch.replicas import instances_of
 from beholder_hooks.torch.scaling import Scaling
 from beholder_hooks.torch.tracing import is_tracing
 
@@ -139,16 +140,8 @@ def _may_be_scaled(loss: Any) -> bool:
 
 
 def _scalers_in_use() -> list[Any]:
-    kinds = [torch.amp.GradScaler]
-    for kind in kinds:
-        kinds += kind.__subclasses__()
-
     def search() -> list[Any]:
-        return [
-            each
-            for each in gc.get_referrers(*kinds)
-            if type(each) in kinds and getattr(each, "_scale", None) is not None
-        ]
+        return [each for each in instances_of(torch.amp.GradScaler) if getattr(each, "_scale", None) is not None]
 
     if not search():
         return []

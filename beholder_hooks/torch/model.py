@@ -12,7 +12,7 @@ from beholder_hooks.core.data.layout import Axes, Shape
 from beholder_hooks.core.data.sources import ACTIVATIONS, GRADIENTS, WEIGHTS
 from beholder_hooks.core.measure.adapters import ModelAdapter, Tap
 from beholder_hooks.core.measure.tensors import Tensor, holding
-from beholder_hooks.torch import deepspeed_engine
+from beholder_hooks.torch import deepspeed_engine, quantized, replicas
 from beholder_hooks.torch.activations import Activations
 from beholder_hooks.torch.deepspeed_lookup import DeepSpeedAutograd, Lookup
 from beholder_hooks.torch.replay.investigator import TorchInvestigator
@@ -76,6 +76,10 @@ class TorchModel(ModelAdapter):
             note = deepspeed_engine.shard_note(value) + "; frozen" * (not value.requires_grad)
             own = partial(_then, deepspeed_engine.weight_shard, read)
             return Tensor(name, own, axes, note, trainable=value.requires_grad)
+        if note := quantized.note_of(layer, read.args[3], value):
+            is_packed = quantized.is_packed(layer, read.args[3], value)
+            codes = partial(_then, quantized.as_bytes, read) if is_packed else read
+            return Tensor(name, codes, layout.plain if is_packed else axes, f"frozen; {note}")
         if read.args[2] == "_parameters":  # those of a loaded TorchScript module are plain tensors
             note, pin = shard or "frozen" * (not value.requires_grad), None if shard else _pin_weight
             note = "; ".join(filter(None, (note, _lora_note(self.root, read.args[1], name))))
@@ -93,6 +97,11 @@ class TorchModel(ModelAdapter):
 
     def scaled(self) -> bool:
         return (self.deepspeed.find() or self.scaling).at_work()
+
+    def is_replicated(self, weight: Any) -> bool:
+        if (deepspeed := self.deepspeed.find()) is not None:
+            return deepspeed.holds_whole_model()
+        return replicas.is_replicated(weight) or super().is_replicated(weight)
 
     def remark(self, source: str, offered: bool) -> str:
         if source == ACTIVATIONS:

@@ -8,11 +8,11 @@ from accelerate.state import GradientState
 from transformers import TrainerCallback
 
 from beholder_hooks.core.files.logdir import open_logdir
+from beholder_hooks.core.measure.interception import Interception
 from beholder_hooks.core.training.engine import Engine
 from beholder_hooks.core.training.engine_holder import EngineHolder
 from beholder_hooks.torch import trainer_logdir
 from beholder_hooks.torch.autograd import AUTOGRAD
-from beholder_hooks.torch.interception import Interception
 from beholder_hooks.torch.model import TorchModel
 from beholder_hooks.torch.scaling import Scaling
 from beholder_hooks.torch.trainer_loss import StepLoss, calling_trainer
@@ -47,7 +47,9 @@ class BeholderTrainerCallback(TrainerCallback):
             for problem in problems:
                 adapter.engine.guard.warn(problem, problem)
             if (trainer := calling_trainer(state)) is not None:
-                adapter.follow(trainer)
+                # A Trainer that searches for its batch size starts again when it has run out of memory.
+                adapter.follow(trainer, None if args.auto_find_batch_size else self._holder.fail)
+                self._holder.hold_back_saves(trainer, "_save_checkpoint")
         if args.push_to_hub:
             self.on_push_begin(args, state, control)
 
@@ -79,10 +81,20 @@ class BeholderTrainerCallback(TrainerCallback):
         engine = self._holder.engine
         if engine is not None and isinstance(engine.adapter, _TrainerModel):
             engine.step(state.global_step, loss=engine.adapter.loss and engine.adapter.loss.take())
-            control.should_training_stop |= engine.should_stop
+            self._mind_stop(control)
+
+    def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._mind_stop(control)
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._holder.release_saves()
         self._holder.stop()
+
+    def _mind_stop(self, control: Any) -> None:
+        """A save that is called off here is not announced to the other callbacks either."""
+        if (engine := self._holder.engine) is not None and self._holder.options.on_finding == "stop":
+            control.should_save = control.should_save and engine.may_save()
+            control.should_training_stop |= engine.should_stop
 
 
 class _TrainerModel(TorchModel):
@@ -98,8 +110,8 @@ class _TrainerModel(TorchModel):
         self._hooked: Any = None
         self._undo: Callable[[], None] | None = None
 
-    def follow(self, trainer: Any) -> None:
-        self.loss = StepLoss(trainer, self.engine.guard)
+    def follow(self, trainer: Any, on_error: Callable[[BaseException], None] | None) -> None:
+        self.loss = StepLoss(trainer, self.engine.guard, on_error)
         if self.deepspeed.use(trainer.model_wrapped) is None:
             self._clipping = Interception(trainer.accelerator, "clip_grad_norm_", after=self._on_norm)
 

@@ -4,22 +4,23 @@ Callbacks are told only of the logged loss, which is an average over several ste
 """
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from transformers import Trainer
 
+from beholder_hooks.core.measure.interception import Interception
 from beholder_hooks.core.training.guard import Guard
-from beholder_hooks.torch.interception import Interception
 
 
 class StepLoss:
     """Adds up what `training_step` returns: each batch's share of the step's loss, before any loss scaling."""
 
-    def __init__(self, trainer: Any, guard: Guard) -> None:
+    def __init__(self, trainer: Any, guard: Guard, on_error: Callable[[BaseException], None] | None) -> None:
         self._guard = guard
         self._total: Any = None
-        self._interception = Interception(trainer, "training_step", after=self._add)
+        self._interception = Interception(trainer, "training_step", after=self._add, on_error=on_error)
 
     def take(self) -> Any:
         """The sum since the last call, still on its device."""

@@ -65,10 +65,11 @@ def test_a_false_start_does_not_become_the_past_of_a_later_resume(logdir, comman
     first = train(logdir, range(60))
     if killed:  # its last status is a second old
         edit_status(first, ended=False, step=50, heartbeat=5)
-    train(logdir, false_start, nan_from=2)
+    false = train(logdir, false_start, nan_from=2)
     last = train(logdir, range(60, 65))
     assert json.loads((last / "status.json").read_text())["continues"] == first.name
-    assert whole_run(logdir).health_steps == list(range(65)) and command("report", logdir)[0] == 0
+    assert whole_run(logdir).health_steps == list(range(65)) and not whole_run(logdir).findings()
+    assert [each["run"] for each in json.loads(command("report", logdir, "--json")[1])] == [f". (take {false.name})"]
     assert read_run(logdir).health_steps == list(range(60, 65))
 
 
@@ -90,7 +91,7 @@ def test_versions_that_continue_one_another_are_one_run(logdir, command, protoco
 
 
 def test_a_run_that_cannot_be_read_to_its_start_says_so(logdir, command):
-    train(logdir, range(10), nan_from=5)
+    train(logdir, range(10))
     resume(logdir, 3, 10)
     middle = takes(logdir)[1]
     (middle / "status.json").write_text("{")

@@ -99,8 +99,9 @@ def test_an_outbreak_that_began_before_a_resume_counts_up_to_it(logdir, take):
     write_findings(take, [FINDING, outbreak(35)])
     train(logdir, range(20, 25))
     run = Run(Timeline(*locate(logdir, None)))
-    (finding,) = run.findings()
+    finding, not_yet_passed = run.findings()
     assert finding == replace(FINDING, last_step=19) and holds(run.batch(finding))
+    assert not_yet_passed.first_step == 35 and "went back to step 20" in not_yet_passed.message
 
 
 def test_prune_keeps_the_examples_and_the_keyframe_of_the_fault_unless_told_otherwise(logdir, take):
@@ -113,7 +114,7 @@ def test_prune_keeps_the_examples_and_the_keyframe_of_the_fault_unless_told_othe
 
 def test_the_report_has_the_source_line_and_the_chain(logdir, take, capsys):
     assert main(["report", str(logdir)]) == 1
-    assert [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()[2:]] == [
+    assert [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()[2:8]] == [
         "At /src/model.py:41",
         r"y = x.exp() # \x1b[2J",
         "From its origin:",

@@ -132,7 +132,7 @@ def test_a_layer_that_never_moves_or_has_died_is_marked():
     }
     table = table_of(blocks("weights", [1, 1]) | blocks("activations", [1, 1], "fc"), readings=readings)
     assert marks(table) == {
-        ("h.0.fc", "update_ratio"): "did not move in the last 3 measurements",
+        ("h.0.fc", "update_ratio"): "no sampled value moved in the last 3 measurements",
         ("h.1.fc", "dead_share"): "up from 10% at first",
     }
 

@@ -11,6 +11,7 @@ from beholder_hooks.core.data.sampling import THUMBNAIL
 from beholder_hooks.core.training.budget import Purpose
 from beholder_hooks.core.training.plan import Moment, decide
 from beholder_hooks.core.training.schedule import Schedule
+from beholder_hooks.core.training.stopwatch import Stopwatch
 from tests.support.watching import store
 
 
@@ -43,6 +44,20 @@ def test_a_screen_of_thumbnails_comes_as_often_as_keeps_the_tensors_read_in_a_se
 def test_dear_frames_are_spaced_to_the_budget_and_the_page_is_told():
     rate, share, slowed = simulate(0.02, 10)
     assert 1 < rate < 3 and share < 0.04 and slowed
+
+
+def test_a_pause_within_a_keyframe_does_not_stop_the_next_ones():
+    schedule, now, times = Schedule(Options()), 1000.0, []
+    for update in range(30_000):
+        now += 0.01
+        plan = decide(schedule.due(now, update, update, update - 1), Moment.AFTER, Options(), frozenset())
+        schedule.record(plan, now, update, update)
+        stopwatch = Stopwatch(lambda: 0.0)
+        if plan.keyframe and plan.charged:
+            times.append(now)
+        stopwatch.keyframe = stopwatch.total = plan.keyframe * (1.0 if times[2:] == [now] else 0.001)
+        schedule.pay(plan, stopwatch, now)
+    assert len(times) > 50 and np.diff(times).max() < 15
 
 
 def test_history_stays_under_its_cap_and_keeps_its_ends_and_an_even_spread(logdir):

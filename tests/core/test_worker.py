@@ -9,12 +9,13 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 
 from beholder_hooks import Beholder, BeholderWarning, Run, read_run, read_tensorboard_histograms
 from beholder_hooks.core.files.logdir import open_logdir
 from beholder_hooks.core.store import frame_files
 from beholder_hooks.core.store.take import Take
-from beholder_hooks.core.training import worker_link
+from beholder_hooks.core.training import trace_queue, worker_link
 from tests.support.watching import configure, live, status, store, takes, until, watching
 
 GOOD, BAD = np.ones((60, 60)), np.full((60, 60), np.nan)
@@ -147,3 +148,60 @@ def test_a_resume_finds_its_past_behind_many_takes_that_began_later(logdir):
         with Beholder(logdir, histogram_every=0) as beholder:
             beholder.update(arrays=[1.0], step=first)
     assert status(logdir)["continues"] == takes(logdir)[0].name
+
+
+def test_a_lasting_nan_at_every_step_does_not_starve_a_slow_worker(logdir, disk):
+    disk.delay = 0.05
+    with Beholder(logdir, health="every_step", histogram_every=0, strict=True) as beholder:
+        for step in range(1500):
+            beholder.update(arrays=[BAD[:4] if step >= 5 else GOOD[:4]], loss=1.0)
+    run = read_run(logdir)
+    assert run.trace()["step"].tolist() == list(range(1500)) and {5, 1499} <= set(run.steps)
+    assert [(each.first_step, each.last_step) for each in run.findings()] == [(5, 1499)]
+    assert sum(path.endswith("findings.json") for path in disk.written) < 50
+
+
+@pytest.mark.parametrize("most_packed", [200_000, 10_000])
+def test_rows_that_wait_for_a_blocked_disk_are_kept_or_else_thinned_and_marked(logdir, disk, monkeypatch, most_packed):
+    monkeypatch.setattr(trace_queue, "_MOST_PACKED", most_packed)
+    disk.open.clear()
+    with Beholder(logdir, health="off", strict=True) as beholder:
+        for step in range(70_000):
+            beholder.update(loss=9.0 if step == 123 else 1.0)
+        disk.open.set()
+    trace = read_run(logdir).trace()
+    assert trace["step"][trace["loss"] == 9].tolist() == [123] and trace["step"][-1] == 69_999
+    assert trace["thinned"].any() == (len(trace["step"]) < 70_000) == (most_packed < 70_000)
+
+
+def test_with_10_000_tensors_the_keyframes_of_a_nan_and_of_the_end_are_stored(logdir, disk):
+    good = dict.fromkeys(map(str, range(10_000)), np.ones((20, 20)))
+    disk.open.clear()
+    with pytest.warns(BeholderWarning, match="cannot keep up"), Beholder(logdir, histogram_every=0) as beholder:
+        for step in range(7):
+            beholder.update(arrays=good | {"0": BAD} if step >= 5 else good, loss=np.nan if step >= 5 else 1.0)
+        threading.Timer(2, disk.open.set).start()
+    run = read_run(logdir)
+    assert {5, 6} <= set(run.steps) and np.isnan(run.frame(5)["arrays/0"].values).all()
+
+
+@pytest.mark.parametrize("failing", ["batches", "findings.json", "frames/3", "trace/", "health/", "setup.json"])
+def test_one_failed_write_loses_nothing_of_a_finding(logdir, monkeypatch, failing):
+    replace, failures = os.replace, [OSError("a hiccup")]
+
+    def flaky(source, target, **more):
+        if failing in str(target) and failures:
+            raise failures.pop()
+        replace(source, target, **more)
+
+    monkeypatch.setattr(os, "replace", flaky)
+    model, x = torch.nn.Linear(2, 1), torch.ones(4, 2)
+    with pytest.warns(BeholderWarning, match="hiccup"), Beholder(logdir, model, keep_inputs=True) as beholder:
+        for step in range(6):
+            model.zero_grad()
+            (loss := model(x.index_fill(0, torch.tensor(2), np.nan) if step == 3 else x).sum()).backward()
+            beholder.update(loss=loss)
+    run = read_run(logdir)
+    (finding,) = run.findings()
+    assert np.isnan(run.batch(finding)["input"]).all() and finding.examples == (2,) and len(run.trace()["step"]) == 6
+    assert 3 in run.steps and {0, 3} <= set(run.health_steps) and (takes(logdir)[0] / "setup.json").exists()

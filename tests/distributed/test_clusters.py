@@ -1,5 +1,6 @@
 """Real jobs of two processes on loopback. A deadlock shows as a timeout."""
 
+import json
 import os
 import subprocess
 import sys
@@ -51,7 +52,7 @@ def own_loops(tmp_path_factory):
     """They share one launch, because the imports take longer than the training."""
     (port,) = free_ports(1)
     torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
-    return train_with_torch(tmp_path_factory.mktemp("ranks"), torchrun, *["fsdp2"] * HAS_FSDP2, "fsdp1", "ddp")
+    return train_with_torch(tmp_path_factory.mktemp("ranks"), torchrun, *["fsdp2"] * HAS_FSDP2, "fsdp1", "ddp", "apart")
 
 
 @pytest.mark.parametrize("kind", ["ddp", "fsdp2", "fsdp1", "lightning_ddp", "lightning_ddp_spawn"])
@@ -73,6 +74,17 @@ def test_torch_ranks_make_one_video_change_nothing_and_name_the_rank_of_a_nan(re
     # Shards differ between ranks, so there no rank can know that the others would stop too.
     steps = {(directory / f"sick.{rank}").read_text().split()[0] for rank in (0, 1)}
     assert steps == {"20" if "fsdp" in kind else "12"}
+
+
+def test_a_rank_with_weights_of_its_own_does_not_stop_alone(own_loops):
+    assert {(own_loops / f"apart/sick.{rank}").read_text().split()[0] for rank in (0, 1)} == {"20"}
+    assert [each.kind for each in read_run(own_loops / "apart/sick").findings()] == ["non_finite"]
+
+
+@pytest.mark.parametrize("kind", ["ddp", *["fsdp2"] * HAS_FSDP2])
+def test_uncleared_gradients_are_said_to_be_checked_only_where_they_can_be_followed(own_loops, kind):
+    checks = json.loads((takes(own_loops / kind / "watched")[0] / "setup.json").read_text())["checks"]
+    assert {each["kind"]: bool(each["obstacle"]) for each in checks}["gradients_not_cleared"] == (kind == "fsdp2")
 
 
 @pytest.mark.parametrize(("kind", "ranks"), [("mirrored", 1), ("multi_worker", 2), ("session", 2)])

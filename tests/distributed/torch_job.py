@@ -15,6 +15,7 @@ from beholder_hooks.torch import BeholderCallback
 
 DIRECTORY, KINDS = Path(sys.argv[1]), sys.argv[2:]
 PARTS = ("plain", "watched", "sick")
+OPTIONS = {"on_finding": "stop", "keep_inputs": True, "strict": True}
 
 
 def network():
@@ -40,14 +41,16 @@ def own_loop(kind, part):
         model = torch.compile(nn.parallel.DistributedDataParallel(model), backend="eager")
     elif kind == "fsdp2":
         dist.fsdp.fully_shard(model, mesh=dist.device_mesh.init_device_mesh("cpu", (2,)))
-    else:
+    elif kind == "fsdp1":
         model = dist.fsdp.FullyShardedDataParallel(model, device_id=torch.device("cpu"), use_orig_params=True)
     optimizer = torch.optim.Adam(model.parameters(), 1e-2)
-    beholder = part != "plain" and Beholder(DIRECTORY / kind / part, model, on_finding="stop", strict=True)
+    beholder = part != "plain" and Beholder(DIRECTORY / kind / part, model, **OPTIONS)
     for step in range(20):
         optimizer.zero_grad()
         (loss := loss_of(model, part, rank, step)).backward()
         optimizer.step()
+        if kind == "apart":  # like pipeline stages, the ranks hold different weights and wait for each other
+            dist.barrier()
         if beholder:
             beholder.update(loss=loss)
             if beholder.should_stop:
@@ -73,7 +76,7 @@ class Module(lightning.LightningModule):
 
 
 def with_lightning(kind, part):
-    callbacks = [BeholderCallback(DIRECTORY / kind / part, on_finding="stop", strict=True)] * (part != "plain")
+    callbacks = [BeholderCallback(DIRECTORY / kind / part, **OPTIONS)] * (part != "plain")
     quiet = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False)
     strategy = kind.removeprefix("lightning_")
     trainer = lightning.Trainer(

@@ -1,6 +1,7 @@
 """JAX's queue, donation and compiler are left as they would be without us."""
 
 import time
+import weakref
 from contextlib import contextmanager
 from functools import partial
 
@@ -203,3 +204,17 @@ def test_a_picture_of_an_array_that_is_not_computed_yet_outlives_its_donation():
     array.delete()
     transfer.wait()
     np.testing.assert_array_equal(picture, values[2:9:3])
+
+
+@pytest.mark.parametrize(("width", "most"), [(1000, 6), (2000, 2)])
+def test_only_a_few_steps_gradients_are_kept_alive(logdir, width, most):
+    step = jax.jit(lambda w: (w * 0.999, jnp.mean(w @ w[:, :8]), {"kernel": w.T + 1, "bias": w[0, :8] + 1}))
+    weights, alive, counts = jnp.ones((width, width)), [], []
+    with Beholder(logdir, strict=True) as beholder:
+        for _ in range(450):
+            weights, loss, gradients = step(weights)
+            beholder.update(loss=loss, gradients=gradients)
+            alive = [each for each in (*alive, weakref.ref(gradients["kernel"])) if each() is not None]
+            counts.append(len(alive))
+    norms = read_run(logdir).trace()["gradient_norm"]
+    assert max(counts) <= most and norms == pytest.approx(width * (1 + 0.999 ** np.arange(450)), rel=0.02)

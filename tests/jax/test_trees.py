@@ -212,19 +212,19 @@ def test_functions_are_called_only_for_the_steps_that_are_stored(logdir):
 
 
 @pytest.mark.parametrize("convert", [np.asarray, jnp.asarray, torch.tensor])
-def test_a_large_gradient_s_norm_is_an_estimate_and_says_so(logdir, convert):
-    gradient = noise(2000, 600) * np.exp(noise(2000, 1))
+def test_a_large_gradient_s_norm_counts_its_few_live_rows(logdir, convert):
+    gradient = noise(2000, 600) * (np.arange(2000)[:, None] % 700 == 3)
     shown(logdir, gradients=[convert(gradient)])
     trace = read_run(logdir).trace()
-    assert trace["gradient_norm_estimated"].all()
-    assert trace["gradient_norm"] == pytest.approx([np.linalg.norm(gradient)], rel=0.1)
+    assert not trace["gradient_norm_estimated"].any()
+    assert trace["gradient_norm"] == pytest.approx([np.linalg.norm(gradient)], rel=1e-5)
 
 
 def test_the_checks_say_which_rules_had_their_data(logdir):
     def checked(logdir, *sources):
         with Beholder(logdir, strict=True) as beholder:
             for step in range(260):
-                tree = {"fc": {"kernel": np.eye(4) + step * 1e-3}}
+                tree = {name: {"kernel": noise(4, 4) + step * 1e-3} for name in "abcd"}
                 beholder.update(loss=1 / (1 + step), **dict.fromkeys(sources, tree))
         store = open_logdir(logdir) / STORE
         return {check.kind for check in Take(store, take_names(store)[-1]).checks() if not check.obstacle}

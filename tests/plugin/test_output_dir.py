@@ -27,9 +27,10 @@ def test_the_newer_take_wins_in_either_store_and_from_above(logdir):
     assert read_run(logdir).steps[-1] == read_run(logdir.parent).steps[-1] == 2
 
 
-def test_the_commands_mean_the_newer_take_and_can_name_the_older(logdir, tmp_path, capsys):
+def test_report_covers_both_takes_and_export_means_the_newer(logdir, tmp_path, capsys):
     old, new = train(logdir, range(3), nan_from=1), train(logdir / UNPUBLISHED, range(5))
-    assert main(["report", str(logdir)]) == main(["info", str(logdir)]) == 0
+    assert main(["report", str(logdir)]) == 1 and "non_finite" in capsys.readouterr().out  # nothing continues it
+    assert main(["info", str(logdir)]) == 0
     assert all(take.name in output for output in [capsys.readouterr().out] for take in (old, new))
     for flags, last in (([], 4), (["--take", old.name], 2)):
         assert main(["export", str(logdir), str(tmp_path / f"to{last}"), *flags]) == 0

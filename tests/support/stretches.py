@@ -31,7 +31,7 @@ def counting_long_ways(allow_stretches=True):
         yield ticks, long_ways
 
 
-def both_ways(folder, job):
+def both_ways(folder, job, is_estimable=True):
     """`job(logdir, tick)` trains. Returns its run with stretches, once that is seen to agree with the one without."""
     runs = []
     for allowed in (False, True):
@@ -44,8 +44,10 @@ def both_ways(folder, job):
     for key in ("step", "learning_rate", *(key for key in plain if key.startswith("loss"))):
         np.testing.assert_array_equal(quick[key], plain[key], key)
     exact = ~(quick["gradient_norm_estimated"] | plain["gradient_norm_estimated"])
+    unknown = np.isnan([quick["gradient_norm"], plain["gradient_norm"]])
+    exact &= ~unknown.any(0)
     np.testing.assert_allclose(quick["gradient_norm"][exact], plain["gradient_norm"][exact], rtol=1e-5)
-    np.testing.assert_array_equal(np.isnan(quick["gradient_norm"]), np.isnan(plain["gradient_norm"]))
+    assert np.array_equal(*unknown) if is_estimable else unknown.any(1).all()
     told = [[_essence(each) for each in run.findings()] for run in runs]
     assert told[1] == told[0]
     return runs[1]

@@ -26,10 +26,10 @@ def mlp(*, first=(), last=None, optimizer="adam", **settings):
     return model
 
 
-def train(logdir, model, x=X, y=Y, probe=None, **settings):
+def train(logdir, model, x=X, y=Y, probe=None, keep_inputs=False, **settings):
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*received `from_logits=True`")
-        callbacks = [BeholderCallback(logdir, probe=probe, strict=True)]
+        callbacks = [BeholderCallback(logdir, probe=probe, keep_inputs=keep_inputs, strict=True)]
         model.fit(x, y, callbacks=callbacks, **{"batch_size": 16, "verbose": 0, "shuffle": False, **settings})
     return read_run(logdir)
 
@@ -47,7 +47,7 @@ def test_a_spike_keeps_its_batch_and_a_short_last_batch_is_none(logdir):
     x, y = X.copy(), Y.copy()
     x[-1], y[-1] = 8 * x[0], y[0] + 1
     x[1280:1296], y[1280:1296] = 20 * x[1280:1296], (y[1280:1296] + 1) % 10
-    run = train(logdir, mlp(), x, y, epochs=2)
+    run = train(logdir, mlp(), x, y, epochs=2, keep_inputs=True)
     (finding,) = run.findings()
     assert (finding.kind, finding.first_step) == ("loss_spike", 81) and 81 in run.steps
     assert "again at step 182," in finding.message and run.trace()["loss"][201] > 5

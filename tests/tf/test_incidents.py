@@ -43,7 +43,7 @@ def scaler():
 
 def finding_of(logdir, model, *given, probe=None, **settings):
     found = []
-    callback = BeholderCallback(logdir, on_finding=found.append, probe=probe, strict=True)
+    callback = BeholderCallback(logdir, on_finding=found.append, probe=probe, keep_inputs=True, strict=True)
     settings = {"batch_size": 8 if len(given) > 1 else None, "shuffle": False, **settings}
     model.fit(*given, verbose=0, callbacks=[callback], **settings)
     (finding,) = (each for each in found if each.kind == "non_finite")

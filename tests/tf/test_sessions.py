@@ -127,6 +127,20 @@ def test_runs_that_do_not_train_are_left_alone_and_a_nan_stops_the_session(logdi
     assert seen == list(range(21)) and (finding.tensor, finding.first_step, finding.last_step) == ("loss", 21, 21)
 
 
+def test_stopping_a_session_keeps_its_last_good_checkpoint(logdir, tmp_path):
+    with tf.Graph().as_default():
+        target, weight = tf.placeholder(tf.float32, []), tf.get_variable("w", initializer=[1.0, 2.0])
+        loss = tf.reduce_sum((weight - target) ** 2)
+        train = tf.train.GradientDescentOptimizer(0.01).minimize(loss, tf.train.get_or_create_global_step())
+        saver = tf.train.CheckpointSaverHook(str(tmp_path), save_steps=1, saver=tf.train.Saver(max_to_keep=1))
+        hook, steps = BeholderHook(logdir, loss=loss, on_finding="stop", strict=True), 0
+        with tf.train.MonitoredSession(hooks=[saver, hook]) as session:
+            while not session.should_stop():
+                session.run(train, {target: np.nan if (steps := steps + 1) == 6 else 0})
+    latest = tf.train.latest_checkpoint(str(tmp_path))
+    assert steps == 6 and latest.endswith("-5") and np.isfinite(tf.train.load_variable(latest, "w")).all()
+
+
 def test_the_picture_moves_even_if_the_script_never_advances_its_global_step(logdir):
     with tf.Graph().as_default():
         tf.train.get_or_create_global_step()

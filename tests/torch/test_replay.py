@@ -78,13 +78,13 @@ def test_late_in_a_run_of_short_steps_an_operation_is_still_named(logdir, name):
     assert "probably" not in finding.message
 
 
-def test_late_in_a_run_of_short_steps_the_loss_function_is_still_suspected(logdir):
+def test_late_in_a_run_of_short_steps_the_loss_function_is_still_examined(logdir):
     late = {"steps": LATE + 2, "faults": (LATE,)}
     root = only_finding(logdir / "a", Net(), meddle=lambda b: b["y"][ROW].zero_(), criterion=RootLoss().forward, **late)
     target = only_finding(logdir / "b", Net(), meddle=poison("y"), **late)
     assert [(each.operation, "probably" in each.message) for each in (root, target)] == [
         ("sqrt", True),
-        ("target", True),
+        ("target", False),
     ]
 
 
@@ -216,10 +216,10 @@ def test_a_bad_input_is_named_and_its_example_is_stored_unless_that_is_turned_of
         np.testing.assert_array_equal(batch["x"], given["x"][[ROW]])
 
 
-@pytest.mark.parametrize(("criterion", "sure"), [(nn.MSELoss(), True), (functional.mse_loss, False)])
-def test_a_bad_target_is_told_from_the_model_and_a_guess_says_so(logdir, criterion, sure):
+@pytest.mark.parametrize("criterion", [nn.MSELoss(), functional.mse_loss])
+def test_a_bad_target_is_told_from_the_model(logdir, criterion):
     finding = only_finding(logdir, Net(), meddle=poison("y"), criterion=criterion)
-    assert (finding.operation, finding.examples) == ("target", (ROW,)) and ("probably" in finding.message) != sure
+    assert (finding.operation, finding.examples) == ("target", (ROW,)) and "probably" not in finding.message
 
 
 class RootLoss(nn.Module):
@@ -260,7 +260,8 @@ def divergence(output, y):
 )
 def test_a_loss_that_is_bad_although_its_gradient_is_finite_is_explained(logdir, criterion, operation, words):
     finding = only_finding(logdir, Net(), meddle=poison("y"), criterion=criterion)
-    assert finding.operation == operation and words in finding.message and "probably" in finding.message
+    assert finding.operation == operation and words in finding.message
+    assert ("probably" in finding.message) == (criterion is divergence)  # whose graph does not hold the target
 
 
 def test_a_weight_that_starts_infinite_is_named(logdir):

@@ -34,7 +34,8 @@ def fit(logdir, function, meddle=None, batches=1):
     data = [batch_of(at == FAULT * batches, meddle) for at in range((FAULT + 3) * batches)]
     quiet = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False)
     settings = {"max_epochs": 1, "accumulate_grad_batches": batches, "gradient_clip_val": 1.0, "accelerator": "cpu"}
-    trainer = lightning.Trainer(callbacks=[BeholderCallback(logdir, overhead=1e-9, strict=True)], **quiet, **settings)
+    callback = BeholderCallback(logdir, overhead=1e-9, keep_inputs=True, strict=True)
+    trainer = lightning.Trainer(callbacks=[callback], **quiet, **settings)
     trainer.fit(Module(function), torch.utils.data.DataLoader(data, batch_size=None))
     (finding,) = read_run(logdir).findings()
     assert finding.first_step == FAULT and trainer.callback_metrics["calls"] == len(data)
@@ -81,7 +82,10 @@ def train(logdir, model, examples, **settings):
     quiet = {"report_to": [], "save_strategy": "no", "disable_tqdm": True, "use_cpu": True, "num_train_epochs": 1}
     args = transformers.TrainingArguments(str(logdir), per_device_train_batch_size=4, **quiet, **settings)
     InOrder(
-        model, args, train_dataset=examples, callbacks=[BeholderTrainerCallback(overhead=1e-9, strict=True)]
+        model,
+        args,
+        train_dataset=examples,
+        callbacks=[BeholderTrainerCallback(overhead=1e-9, keep_inputs=True, strict=True)],
     ).train()
     (finding,) = read_run(logdir).findings()
     return finding

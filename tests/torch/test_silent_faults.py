@@ -58,7 +58,7 @@ def spiking(seen, spoil, steps=150):
 
 def test_a_spike_keeps_its_keyframe_and_its_batch(logdir):
     seen, told = [], []
-    run = diagnose(logdir, spiking(seen, lambda x: x.flip(1) * 50), on_finding=told.append)
+    run = diagnose(logdir, spiking(seen, lambda x: x.flip(1) * 50), on_finding=told.append, keep_inputs=True)
     (finding,) = run.findings()
     assert (finding.first_step, finding.found_step, len(told)) == (120, 120, 1)
     assert sorted(finding.examples) == list(range(32))
@@ -91,7 +91,7 @@ def test_a_spike_whose_loss_arrives_late_from_a_device_keeps_the_right_batch(log
     torch.manual_seed(0)
     model, device, seen = jobs.mlp(), Device(monkeypatch), []
     optimizer = torch.optim.Adam(model.parameters(), 3e-3)
-    with Beholder(logdir, model, strict=True) as beholder:
+    with Beholder(logdir, model, keep_inputs=True, strict=True) as beholder:
         for step in range(150):
             x, y = jobs.batch()
             seen.append(x.flip(1) * 50 if step == 100 else x)
@@ -134,6 +134,7 @@ def test_the_checks_say_what_a_run_could_not_be_checked_for(logdir):
     assert {kind for kind, why in obstacles(logdir / "torch").items() if why} == {
         "attention_collapse",
         "expert_collapse",
+        "vanishing_gradients",  # which takes four layers
     }
     with Beholder(logdir / "arrays") as beholder:
         beholder.update(arrays=[np.ones(3)])
@@ -190,7 +191,7 @@ def through_lightning(logdir, model, rate, steps):
         "logger": False,
     }
     trainer = lightning.Trainer(
-        max_steps=steps, accelerator="cpu", callbacks=[BeholderCallback(logdir, strict=True)], **quiet
+        max_steps=steps, accelerator="cpu", callbacks=[BeholderCallback(logdir, keep_inputs=True, strict=True)], **quiet
     )
     trainer.fit(Module(), (jobs.batch() for _ in range(steps)))
 
@@ -210,7 +211,7 @@ def through_the_trainer(logdir, model, rate, steps):
         "lr_scheduler_type": "constant",
         "per_device_train_batch_size": 32,
     }
-    callbacks = [BeholderTrainerCallback(logdir, strict=True)]
+    callbacks = [BeholderTrainerCallback(logdir, keep_inputs=True, strict=True)]
     Trainer(model, arguments(logdir, **settings), train_dataset=data, callbacks=callbacks).train()
 
 

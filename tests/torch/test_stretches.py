@@ -12,7 +12,7 @@ from torch import nn
 from beholder_hooks import Beholder, read_run
 from beholder_hooks.core.training import engine, norm_meter
 from beholder_hooks.torch import BeholderCallback
-from beholder_hooks.torch.replay.loss_graph import loss_in_progress
+from beholder_hooks.torch.replay.running_pass import loss_in_progress
 from tests.support.lightning_jobs import classifier, fit
 from tests.support.stretches import both_ways, counting_long_ways
 from tests.support.torch_jobs import IMAGES, LABELS, bits, convnet
@@ -119,7 +119,7 @@ def test_a_late_fault_has_its_step_and_cause(tmp_path, fault, kind, operation, s
     assert (finding.kind, finding.first_step, finding.operation) == (kind, FAULT, operation)
     assert FAULT in run.steps
     if fault in ("nan in input", "spike"):
-        assert 5 in finding.examples and run.batch(finding)
+        assert 5 in finding.examples
 
 
 @pytest.mark.parametrize(
@@ -193,7 +193,10 @@ def test_lightning_has_the_same_trace_and_finding(tmp_path, fault):
 
         fit(lightning, Module(), [BeholderCallback(logdir, strict=True)], max_steps=FAULT + 5)
 
-    found = [(each.first_step, each.operation, each.examples) for each in both_ways(tmp_path, run).findings()]
+    found = [
+        (each.first_step, each.operation, each.examples)
+        for each in both_ways(tmp_path, run, is_estimable=False).findings()
+    ]
     assert found == [(FAULT, "input", (3,))] * fault
 
 

@@ -62,11 +62,11 @@ def test_the_norm_is_without_the_loss_scale_and_the_scale_is_stored(logdir):
     assert trace["loss_scale"].tolist() == [256] * 5 + [512] * 5 + [1024] * 2
 
 
-def test_a_large_models_norm_is_a_close_estimate_and_says_so(logdir):
+def test_a_large_models_first_norms_are_exact(logdir):
     torch.manual_seed(0)
     _, _, norms = train(logdir, mlp(width=1600), 8, overhead=1e-4)
     trace = read_run(logdir).trace()
-    assert trace["gradient_norm_estimated"].all() and np.allclose(trace["gradient_norm"], norms, rtol=0.15)
+    assert not trace["gradient_norm_estimated"].any() and np.allclose(trace["gradient_norm"], norms, rtol=1e-4)
 
 
 def test_late_in_a_run_of_short_steps_the_norm_is_estimated_where_it_says_so_and_exact_elsewhere(logdir):

@@ -11,9 +11,11 @@ LOSS_SPIKE, RATE_TOO_HIGH, RATE_TOO_LOW = "loss_spike", "rate_too_high", "rate_t
 NOT_CLEARED, EVAL_MODE, DOUBLE_ACTIVATION = "gradients_not_cleared", "eval_mode", "double_activation"
 UNREGISTERED, UNSCALED_INPUT = "unregistered_layers", "unscaled_input"
 ATTENTION_COLLAPSE, EXPERT_COLLAPSE = "attention_collapse", "expert_collapse"
+CRASH, SCRIPT = "crash", "script"  # no rule finds this kind; and what stands in the place of its tensor
 KINDS = (
     NON_FINITE, EXPLODING, VANISHING, DEAD, SATURATED, NOT_LEARNING, LOSS_SPIKE, RATE_TOO_HIGH, RATE_TOO_LOW,
     NOT_CLEARED, EVAL_MODE, DOUBLE_ACTIVATION, UNREGISTERED, UNSCALED_INPUT, ATTENTION_COLLAPSE, EXPERT_COLLAPSE,
+    CRASH,
 )  # fmt: skip
 INPUT, TARGET, WEIGHT, OPTIMIZER = "input", "target", "weight", "optimizer"  # in the place of an operation
 
@@ -45,4 +47,4 @@ def evidence_step(finding: Finding) -> int:
 def is_local(finding: Finding) -> bool:
     """Whether it began in something that ranks do not share. Gradients and weights are averaged over all of them."""
     source = SOURCES.get(source_of(finding.tensor))
-    return finding.kind == NON_FINITE and not (source and source.same_on_all_ranks)
+    return finding.kind in (NON_FINITE, CRASH) and not (source and source.same_on_all_ranks)

@@ -20,7 +20,8 @@ class Stage(Enum):
     WEIGHT = auto()
     FORWARD = auto()
     BACKWARD = auto()
-    LOSS = auto()  # in the loss function, which could not be run again
+    STATE = auto()  # a tensor that the model keeps, and that is neither a weight nor a buffer
+    LOSS = auto()  # in the loss function, which is not run again
 
 
 class Reason(Enum):
@@ -42,6 +43,8 @@ class Reason(Enum):
     TOO_FEW_VALUES = auto()
     STEEP_AT_ZERO = auto()
     STEEP_AT_ONE = auto()
+    KERNEL = auto()
+    BAD_CONSTANT = auto()
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,7 @@ class Link:
 class Incident(Frozen):
     stage: Stage | None = None  # None if nothing was found, and then `obstacle` says why
     obstacle: str = ""  # completes "The operation is unknown, because ..."
+    is_put_off: bool = False  # the step can be run again only if it goes on to spoil the weights: ask again then
     tensor: str = ""  # a full name, or LOSS; empty if it was not this step that showed it
     operation: str = ""
     module: str = ""
@@ -68,7 +72,7 @@ class Incident(Frozen):
     certain: bool = True  # or else it is inferred, and the step did not show it
     argument: str = ""  # the name of a bad input or target
     index: tuple[int, ...] | None = None  # of its, or a weight's, first bad value
-    suspects: tuple[str, ...] = ()  # the loss function's operations that could have made it
+    suspects: tuple[str, ...] = ()  # if that is unknown: the loss function's operations that could have made it
     bad_weights: int = 0  # how many were already non-finite
     examples: tuple[int, ...] = ()  # rows of the batch, worst first
     chain: tuple[Link, ...] = ()

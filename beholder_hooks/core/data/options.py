@@ -21,7 +21,7 @@ class Options:
     overhead: float = 0.02
     history_mb: float = 256
     ignore: str | Iterable[str] = ()
-    keep_inputs: bool = True
+    keep_inputs: bool = False
     strict: bool = False
 
     def __post_init__(self) -> None:

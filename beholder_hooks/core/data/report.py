@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from beholder_hooks.core.data.check import Check
+from beholder_hooks.core.data.ending import Ending
 from beholder_hooks.core.data.finding import NON_FINITE, Finding
 from beholder_hooks.core.data.frozen import Frozen
 from beholder_hooks.core.data.incident import Link
@@ -53,14 +54,14 @@ class Exhibit(Frozen):
 class Report(Frozen, eq=False):
     name: str
     steps: tuple[int, int]  # the first and the last
-    ended: bool
+    ending: Ending
     findings: Sequence[Finding]
     coverage: Coverage
     trace: Mapping[str, np.ndarray]
     table: LayerTable
     exhibits: Sequence[Exhibit]
     problems: Sequence[str]  # what could not be read or stored
-    whole: bool  # no finding can be missing because of damage
+    whole: bool  # no finding can be missing because of damage or a failed write
 
     @property
     def hint(self) -> str:
@@ -68,9 +69,16 @@ class Report(Frozen, eq=False):
         return "" if before is None else f"report --step {before} shows the layers as they were before the NaN."
 
     @property
+    def is_conclusive(self) -> bool:
+        """Whether "no findings" means that all was well."""
+        return self.whole and self.coverage.checked and not self.ending.is_bad
+
+    @property
     def verdict(self) -> str:
         if self.findings:
             return counted(len(self.findings), "finding")
+        if self.ending.is_bad:
+            return self.ending.word.capitalize()
         return "Not read in full" if not self.whole else "No findings" if self.coverage.checked else "Not checked"
 
 

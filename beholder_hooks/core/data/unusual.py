@@ -34,7 +34,7 @@ def marks(judge: Judge, histories: Histories, layers: Sequence[Layer]) -> dict[i
 
 def weight_rms(histories: Histories, layers: Sequence[Layer]) -> Marks:
     now, before = histories.values[:, -1], row_quantile(histories.values[:, :-1], 0.5)
-    yield from _where((now == 0) & (before > 0), "has become all zeros")
+    yield from _where(_exactly_zero(histories)[:, -1] & (before > 0), "has become all zeros")
     settled = (histories.first > _NEAR_ZERO) | (now > 1)
     yield from _against_past(np.where(settled, now, np.nan), before, up=8, down=8)
     yield from _among_like(histories, layers, up=10, down=10)
@@ -42,14 +42,14 @@ def weight_rms(histories: Histories, layers: Sequence[Layer]) -> Marks:
 
 def gradient_norm(histories: Histories, layers: Sequence[Layer]) -> Marks:
     """A fall is not marked: that is what gradients do as the loss falls."""
-    yield from _where(_lasting(histories.values == 0), f"zero in the last {_LASTING} measurements")
+    yield from _where(_lasting(_exactly_zero(histories)), f"zero in the last {_LASTING} measurements")
     yield from _against_past(histories.values[:, -1], _usual(histories), up=50)
     yield from _among_like(histories, layers, up=50, down=100)
 
 
 def update_ratio(histories: Histories, layers: Sequence[Layer]) -> Marks:
     values = histories.values
-    yield from _where(_lasting(values == 0), f"did not move in the last {_LASTING} measurements")
+    yield from _where(_lasting(values == 0), f"no sampled value moved in the last {_LASTING} measurements")
     # A weight that starts at zero changes by 1, 1/2, 1/3 ... of itself, and is well.
     large = _lasting(values > _LARGE_UPDATE) & ~(values[:, -1] < histories.first * 0.6)
     yield from _where(large, f"each step changes the weight by over {_LARGE_UPDATE:.0%}")
@@ -59,7 +59,7 @@ def update_ratio(histories: Histories, layers: Sequence[Layer]) -> Marks:
 
 
 def activation_max(histories: Histories, layers: Sequence[Layer]) -> Marks:
-    yield from _where(_lasting(histories.values == 0), f"all zeros in the last {_LASTING} measurements")
+    yield from _where(_lasting(_exactly_zero(histories)), f"all zeros in the last {_LASTING} measurements")
     # An output that starts small, as logits do, grows while the model learns.
     yield from _against_past(histories.values[:, -1], np.maximum(_usual(histories), 1), up=50, said=_usual(histories))
     yield from _among_like(histories, layers, up=20, down=100)
@@ -84,6 +84,11 @@ def _non_finite(histories: Histories) -> Marks:
 
 def _where(chosen: np.ndarray, reason: str) -> Marks:
     return ((row, reason) for row in np.flatnonzero(chosen).tolist())
+
+
+def _exactly_zero(histories: Histories) -> np.ndarray:
+    """In a store of the first release, an estimate may be zero because its sample missed all that is not."""
+    return (histories.values == 0) & ~histories.estimated
 
 
 def _lasting(condition: np.ndarray) -> np.ndarray:

@@ -71,6 +71,8 @@ class _Layer:
 
 
 class AttentionCollapse:
+    fewest_censuses = EARLY_CENSUSES + 1  # those give the level that it must grow from
+
     def __init__(self) -> None:
         self._layers: dict[str, _Layer] = {}
         self._suspected = False

@@ -67,20 +67,29 @@ _REASONS = {
         "its input was 1 or -1, where its slope is infinite",
         "Clamp the input to just inside that range.",
     ),
+    Reason.KERNEL: (
+        "it was written by code that torch does not see, such as a Triton kernel or NumPy",
+        "Run that code on this batch, and compare it with a version in plain torch.",
+    ),
+    Reason.BAD_CONSTANT: (
+        "an operand that has no gradient already held it",
+        "That is a target, a sample weight or a mask, or was computed from one. Look at how it is made.",
+    ),
 }
 _ADVICE = {
     Stage.INPUT: "Look for missing values in the data, or a division in its preparation.",
     Stage.TARGET: "Look for missing or out-of-range values in the targets.",
     Stage.WEIGHT: "Look at what wrote to it: its initialisation, a checkpoint, or code that changes weights in place.",
+    Stage.STATE: "Look at what is stored there, and at an earlier call that may have spoilt it, such as an evaluation.",
     Stage.FORWARD: "Look at the values that go into it.",
     Stage.BACKWARD: "The forward pass was finite. Look at the values that go into it.",
-    Stage.LOSS: "Look in the loss function for a log, root, power or division at 0.",
+    Stage.LOSS: "Look in the loss function for an overflow, or a log, root, power or division at 0.",
 }
 
 
 def origin(incident: Incident, when: str) -> str:
     """The first sentence, without its full stop. `when` is such as "at step 5"."""
-    examples, value = _examples(incident), incident.value
+    examples, value = for_examples(incident), incident.value
     probably = "" if incident.certain else " probably"
     if incident.stage in (Stage.INPUT, Stage.TARGET):
         what = "input" if incident.stage is Stage.INPUT else "target"
@@ -90,23 +99,25 @@ def origin(incident: Incident, when: str) -> str:
     if incident.stage is Stage.WEIGHT:
         at = f" at {list(incident.index)}" if incident.index else ""
         others = wording.others(incident.bad_weights - 1, "weight")
-        return f"{value} {when} came from {wording.tensor(incident.tensor)}{others}, which already held it{at}"
-    hedge = "it looks as if " * (incident.stage is Stage.LOSS)
-    why = f": {hedge}{_REASONS[incident.reason][0]}" if incident.reason else ""
+        return (
+            f"{value} {when}{probably} came from {wording.tensor(incident.tensor)}{others}, which already held it{at}"
+        )
+    if incident.stage is Stage.STATE:
+        return f"{value} {when}{probably} came from a tensor that is kept between calls, and used{_place(incident)}"
+    why = f": {_REASONS[incident.reason][0]}" if incident.reason else ""
     if incident.stage is Stage.LOSS:
         suspects = " or ".join(f"`{name}`" for name in incident.suspects)
-        by = f", probably by {suspects}" if suspects else ""
+        by = f", probably by {suspects}" if suspects else f" by `{incident.operation}`" * bool(incident.operation)
         return f"{value} {when} was{probably} made in the loss function{by}{examples}{why}"
     gradient = "the gradient of " * (incident.stage is Stage.BACKWARD)
-    return f"{value} {when} was{probably} made by {gradient}`{incident.operation}`{_place(incident)}{examples}{why}"
+    by = f" by {gradient}`{incident.operation}`" * bool(incident.operation)
+    return f"{value} {when} was{probably} made{by}{_place(incident)}{examples}{why}"
 
 
 def advice(incident: Incident) -> str:
     assert incident.stage is not None
     own = _REASONS[incident.reason][1] if incident.reason else _ADVICE[incident.stage]
-    if incident.stage is not Stage.LOSS:
-        return own
-    return f"The model was finite when we ran it again; we cannot do that with the loss function. {own}"
+    return f"The model's output was finite. {own}" if incident.stage is Stage.LOSS else own
 
 
 def _place(incident: Incident) -> str:
@@ -115,7 +126,7 @@ def _place(incident: Incident) -> str:
     return module + (f" ({PurePath(path).name}:{line})" if path else "")
 
 
-def _examples(incident: Incident) -> str:
+def for_examples(incident: Incident) -> str:
     *rest, last = incident.examples or (None,)
     if last is None:
         return ""

@@ -8,6 +8,7 @@ from beholder_hooks.core.data.check import Check
 from beholder_hooks.core.data.finding import Finding
 from beholder_hooks.core.diagnosis.rule import Evidence, Rule, Verdict
 from beholder_hooks.core.diagnosis.rules import COINCIDES, EXPLAINS, RULES, Explains
+from beholder_hooks.core.diagnosis.wording import TOO_SHORT
 
 _ESTIMATED = " Large tensors were only sampled, so this is an estimate."
 _ORDER_GUESSED = " The order of the layers was guessed from their names."
@@ -25,13 +26,15 @@ class Doctor:
         rules: Mapping[str, Callable[[], Rule]] = RULES,
         explains: Sequence[Explains] = EXPLAINS,
         ignored: frozenset[str] = frozenset(),
+        keeps_inputs: bool = False,
     ) -> None:
         self.look_again = False  # after the last census, a rule wants another at the next step
         self._rank, self._makers, self._explains = rank, rules, explains
         self._rules = {kind: make() for kind, make in rules.items()}
         self._standing: dict[tuple[str, Hashable], Evidence] = {}  # by kind and key, in the order of finding
-        self._ignored = ignored
+        self._ignored, self._keeps_inputs = ignored, keeps_inputs
         self._obstacles: dict[str, str] = {}  # by kind; empty once it has been checked
+        self._censuses: dict[str, int] = {}  # by kind: that had what it needs
         self._present: dict[str, int] = {}  # the kinds that are, each with the update of its latest sign
 
     @property
@@ -73,11 +76,11 @@ class Doctor:
         for key in before.keys() - {evidence.key for evidence in verdict.evidence}:
             del self._standing[kind, key]
         new = []
-        for evidence in verdict.evidence:
+        for evidence in (replace(each, rank=self._rank, keeps_inputs=self._keeps_inputs) for each in verdict.evidence):
             if evidence.key in before:
                 self._standing[kind, evidence.key] = evidence
             elif evidence.case not in explained and not self._coincides(kind, evidence):
-                evidence = replace(evidence, rank=self._rank, preceded_by=self._absorb(kind, census.update))
+                evidence = replace(evidence, preceded_by=self._absorb(kind, census.update))
                 self._standing[kind, evidence.key] = evidence
                 new.append(_worded(kind, evidence))
         self._note(kind, verdict, census.update, bool(new))
@@ -94,12 +97,18 @@ class Doctor:
 
     def _note(self, kind: str, verdict: Verdict, update: int, found: bool) -> None:
         if self._obstacles.get(kind) != "":
-            self._obstacles[kind] = "" if verdict.evidence else verdict.obstacle
+            self._obstacles[kind] = "" if verdict.evidence else verdict.obstacle or self._too_short(kind, update)
         self.look_again |= verdict.look_again
         if not verdict.present:
             self._present.pop(kind, None)
         elif found or kind not in self._present:
             self._present[kind] = update
+
+    def _too_short(self, kind: str, update: int) -> str:
+        """After a census that had what the rule needs."""
+        rule, self._censuses[kind] = self._rules[kind], self._censuses.get(kind, 0) + 1
+        has_few = self._censuses[kind] < getattr(rule, "fewest_censuses", 1)
+        return TOO_SHORT * (has_few or update < getattr(rule, "fewest_updates", 0))
 
     def _absorb(self, cause: str, update: int) -> tuple[str, ...]:
         absorbed = tuple(

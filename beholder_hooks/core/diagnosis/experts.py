@@ -110,6 +110,8 @@ class _Router:
 
 
 class ExpertCollapse:
+    fewest_censuses, fewest_updates = CENSUSES, SETTLED
+
     def __init__(self) -> None:
         self._routers: dict[str, _Router] = {}
 

@@ -13,7 +13,7 @@ from beholder_hooks.core.diagnosis import wording
 from beholder_hooks.core.diagnosis.rule import Evidence, Verdict
 
 EXPLOSION, EXPLOSION_WITH_LOSS, LOSS_GROWTH = 1000, 50, 10
-_CENSUSES_IF_STILL = 6
+_CENSUSES_IF_STILL, _FEWEST_LAYERS = 6, 4
 VANISHED, FADED, VANISHED_UPDATES = 1e-5, 1e-3, 30
 
 
@@ -34,6 +34,8 @@ class Explosion(Evidence, kw_only=True):
 
 
 class Exploding:
+    fewest_censuses = 3  # a calm one, and two that are high
+
     def __init__(self) -> None:
         self._high = 0  # for this many censuses in a row, of those that had gradients
         self._calm_weights = 0.0  # their norm
@@ -47,9 +49,8 @@ class Exploding:
         gradients = list(census.of(GRADIENTS))
         norm = hypot(*(measure.health.norm for measure in gradients))
         if not norm or not isfinite(norm) or GRADIENTS in map(source_of, census.unread):
-            return Verdict(
-                present=self._high > 0, look_again=self._high > 0, obstacle=wording.NO_GRADIENTS * (not gradients)
-            )
+            obstacle = "no gradient norm was finite and above 0" if gradients else wording.NO_GRADIENTS
+            return Verdict(present=self._high > 0, look_again=self._high > 0, obstacle=obstacle)
         loss, weights = census.loss or 0.0, hypot(*(m.health.norm for m in census.of(WEIGHTS) if m.trainable))
         self._first_norm, self._first_loss = self._first_norm or norm, self._first_loss or abs(loss)
         # Never below the first: the gradient of a converged model may be tiny, and a return from there is no blow-up.
@@ -90,15 +91,18 @@ class Fading(Evidence, kw_only=True):
 
 
 class Vanishing:
+    fewest_updates = VANISHED_UPDATES
+
     def __init__(self) -> None:
         self._since: tuple[int, int] | None = None  # step and update
 
     def observe(self, census: Census, standing: tuple[Fading, ...]) -> Verdict:
         # Matrices only: a bias before a normalisation, or an attention key's, has no gradient by design.
         matrices = [m for m in census.of(GRADIENTS) if len(m.shape) > 1 and m.health.norm > 0]
-        if standing or not matrices:
+        if standing or len(matrices) < _FEWEST_LAYERS:
+            few = f"fewer than {_FEWEST_LAYERS} weight matrices have a gradient"
             return Verdict(
-                standing, present=bool(standing), obstacle=wording.NO_GRADIENTS * (not any(census.of(GRADIENTS)))
+                standing, bool(standing), obstacle=few if any(census.of(GRADIENTS)) else wording.NO_GRADIENTS
             )
         norms = [measure.health.norm for measure in matrices]
         top = norms.index(max(norms))
@@ -135,6 +139,11 @@ def _likely_ways(matrices: list[Measure], top: Measure) -> list[list[Measure]]:
 
 def _fades(norms: list[float]) -> bool:
     """Steadily. One sudden drop comes from a layer that was initialised to zero, and heals as that layer learns."""
-    if len(norms) < 4 or not isfinite(norms[-1]) or norms[0] > VANISHED * norms[-1] or norms[1] > FADED * norms[-1]:
+    if (
+        len(norms) < _FEWEST_LAYERS
+        or not isfinite(norms[-1])
+        or norms[0] > VANISHED * norms[-1]
+        or norms[1] > FADED * norms[-1]
+    ):
         return False
     return max(log(b) - log(a) for a, b in pairwise(norms)) < (log(norms[-1]) - log(norms[0])) / 2

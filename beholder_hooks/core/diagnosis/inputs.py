@@ -34,6 +34,8 @@ class Unscaled(Evidence, kw_only=True):
 
 
 class UnscaledInput:
+    fewest_censuses = _CENSUSES
+
     def __init__(self) -> None:
         self._steps: list[int] = []  # of the censuses in a row that have shown it
 

@@ -83,11 +83,12 @@ class NotLearning:
         self._idle: dict[str, np.ndarray | None] = {}  # a sample of each weight, for as long as its gradient is zero
         self._held: frozenset[str] | None = None
         self._anything_moved = False
+        self._began: int | None = None  # the update from which there have been trainable weights
         self._since = 0  # a tensor whose exact pill is as old as this update has been still for long enough
 
     def observe(self, census: Census, standing: tuple[Standstill, ...]) -> Verdict:
         if self._records and not any(census.of(WEIGHTS)):  # they were not given at this step, or have been donated
-            return Verdict(standing)
+            return Verdict(standing, obstacle=wording.TOO_SHORT)
         layers, self._since = self._update(census), census.update - STILL_UPDATES
         by_case = defaultdict(list)
         for measures in layers.values():
@@ -99,7 +100,9 @@ class NotLearning:
         named = {each.tensor for each in kept}
         extended = (replace(each, last_step=census.step) if each.tensor in self._records else each for each in kept)
         found = (*extended, *(each for each in new if each.tensor not in named))
-        return Verdict(found, obstacle="there are no trainable weights" * (not layers))
+        self._began = census.update if self._began is None or not layers else self._began
+        is_short = census.update - self._began < (STILL_UPDATES if self._anything_moved else ALL_STILL_UPDATES)
+        return Verdict(found, obstacle=wording.TOO_SHORT * is_short if layers else "there are no trainable weights")
 
     def _update(self, census: Census) -> dict[str, list[Measure]]:
         norms = {in_source(WEIGHTS, m.name): m.health.norm for m in census.of(GRADIENTS) if not m.health.non_finite}

@@ -60,8 +60,10 @@ class Outbreak(Evidence, kw_only=True):
             first += "" if self.loss_followed is None else f"; the loss followed at step {self.loss_followed:,}"
             rest = f"{self._extent()} {self._advice()}"
             if self.incident and self.incident.obstacle and self.case != STEPPED:
+                first += causes.for_examples(self.incident) * (self.loss_followed is None)
                 rest += f" The operation is unknown, because {self.incident.obstacle}."
-        return f"{first}. {_AFTER_EXPLOSION if EXPLODING in self.preceded_by else rest}{self._outcome()}"
+        keep = f" {wording.HOW_TO_KEEP}" * bool(self.details()["examples"] and not self.keeps_inputs)
+        return f"{first}. {_AFTER_EXPLOSION if EXPLODING in self.preceded_by else rest}{self._outcome()}{keep}"
 
     def details(self) -> dict[str, Any]:
         details: dict[str, Any] = {"found_step": self.noticed}
@@ -69,9 +71,8 @@ class Outbreak(Evidence, kw_only=True):
             operation = _OPERATIONS.get(incident.stage, incident.operation)
             details |= {"location": incident.location, "examples": incident.examples, "chain": incident.chain}
             return details | {"operation": operation}
-        return details | {
-            "operation": {STEPPED: OPTIMIZER, WRITTEN: "" if self.inferred else WEIGHT}.get(self.case, "")
-        }
+        operation = {STEPPED: OPTIMIZER, WRITTEN: "" if self.inferred else WEIGHT}.get(self.case, "")
+        return details | {"operation": operation, "examples": incident.examples if incident and not operation else ()}
 
     def _rank(self) -> str:
         return "" if self.rank is None else f" on rank {self.rank}"

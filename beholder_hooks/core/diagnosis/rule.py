@@ -19,6 +19,7 @@ class Evidence(Frozen, kw_only=True):
     # The doctor fills in these:
     preceded_by: tuple[str, ...] = ()  # the kinds of finding that it has absorbed
     rank: int | None = None  # on which it was seen, unless that is rank 0
+    keeps_inputs: bool = False  # the user has asked us to store the examples
 
     @property
     def key(self) -> Hashable:
@@ -41,6 +42,8 @@ class Verdict(Frozen):
 
 
 class Rule(Protocol):
+    """It may set `fewest_censuses` and `fewest_updates`: a run that has had fewer has not been checked for it."""
+
     def observe(self, census: Census, standing: tuple[Any, ...]) -> Verdict:
         """`standing` is this rule's evidence that has been reported so far.
 

@@ -4,7 +4,7 @@ from math import e, log
 
 from beholder_hooks.core.data.census import Census
 from beholder_hooks.core.data.finding import DOUBLE_ACTIVATION, EVAL_MODE, NOT_CLEARED, UNREGISTERED
-from beholder_hooks.core.data.signs import NLL, EvalMode, Leftovers, Probabilities, Stray
+from beholder_hooks.core.data.signs import NLL, EvalMode, Held, Leftovers, Probabilities, Stray
 from beholder_hooks.core.data.sources import LOSS, WEIGHTS
 from beholder_hooks.core.data.wording import counted, listed
 from beholder_hooks.core.diagnosis import wording
@@ -31,7 +31,9 @@ class NotCleared:
             Uncleared(tensor=sign.tensor, first_step=sign.first_step, last_step=sign.last_step, sign=sign)
             for sign in census.signs_of(Leftovers)[:1]
         )
-        obstacle = "no step of a torch optimizer was seen" * (not census.watched(NOT_CLEARED))
+        obstacle = "no step of a torch optimizer was seen"
+        if census.signs_of(Held):
+            obstacle = "no gradient could be followed over several steps" * (not census.watched(NOT_CLEARED))
         return Verdict(found, present=bool(found), obstacle=obstacle)
 
 
@@ -53,6 +55,8 @@ class LeftInEval(Evidence, kw_only=True):
 
 
 class InEvalMode:
+    fewest_censuses = _EVAL_CENSUSES
+
     def __init__(self) -> None:
         self._steps: list[int] = []  # of the censuses in a row that have shown it
         self._trained_at: int | None = None
@@ -134,6 +138,8 @@ class Unregistered(Evidence, kw_only=True):
 
 class UnregisteredLayers:
     """One that something else trains, like an embedding that is shared with another model, is left alone."""
+
+    fewest_updates = _STRAY_UPDATES
 
     def __init__(self) -> None:
         self._first: dict[tuple[str, str, str], tuple[Stray, int, int, int]] = {}  # with step, update, and a hash

@@ -24,7 +24,8 @@ class Spikes(Evidence, kw_only=True):
             f"The loss jumped at step {first.step:,}, from about {first.usual:.3g} to {first.peak:.3g}. In the steps "
             f"before, it had risen by at most {first.noise:.2g}."
         )
-        parts = jump, _gradients(first), _outcome(first), self._repeats(), _advice(first, self.spikes[-1])
+        advice = _advice(first, self.spikes[-1], self.keeps_inputs)
+        parts = jump, _gradients(first), _outcome(first), self._repeats(), advice
         return " ".join(filter(None, parts))
 
     def details(self) -> dict[str, Any]:
@@ -57,17 +58,18 @@ def _outcome(spike: Spike) -> str:
     return f"The run has not recovered: at step {spike.last_step:,} the loss was still {spike.latest:.3g}."
 
 
-def _advice(first: Spike, last: Spike) -> str:
+def _advice(first: Spike, last: Spike, keeps_inputs: bool) -> str:
     if first.rates is not None:
         return "The learning rate had just jumped from {:.3g} to {:.3g}: check its schedule.".format(*first.rates)
-    kept = ", which `run.batch(finding)` returns" * bool(first.examples)
-    if last.recovered is None:
-        return (
-            f"Resume from before step {last.step:,} with gradient clipping, and look at the first spike's batch{kept}."
-        )
+    kept = ", which `run.batch(finding)` returns" * bool(keeps_inputs and first.examples)
     rows = [str(row) for row in first.examples[: first.culprits]]
     most = f": most of the gradient came from row{'s' * (len(rows) > 1)} {listed(rows, len(rows))}" if rows else ""
-    return f"Look at that step's batch{kept}{most}."
+    ending = f"{kept}{most}." + f" {wording.HOW_TO_KEEP}" * (not keeps_inputs)
+    if last.recovered is None:
+        return (
+            f"Resume from before step {last.step:,} with gradient clipping, and look at the first spike's batch{ending}"
+        )
+    return f"Look at that step's batch{ending}"
 
 
 class LossSpikes:

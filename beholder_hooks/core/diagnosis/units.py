@@ -58,13 +58,18 @@ class _Suspect:
 
 
 class _UnitRule:
+    fewest_censuses = CENSUSES
+    _roles: tuple[str, ...]  # of the outputs in which it may see the fault
+    _layers: str
+
     def __init__(self) -> None:
         self._suspects: dict[str, _Suspect] = {}
         self._well_at: int | None = None
 
     def observe(self, census: Census, standing: tuple[Evidence, ...]) -> Verdict:
         evidence = standing or self._examine(census)
-        suspects, obstacle = bool(self._suspects), wording.NO_ACTIVATIONS * (not any(census.of(ACTIVATIONS)))
+        suspects, roles = bool(self._suspects), {output.role for output in census.of(ACTIVATIONS)}
+        obstacle = f"no {self._layers} was seen" * roles.isdisjoint(self._roles) if roles else wording.NO_ACTIVATIONS
         return Verdict(evidence, present=suspects, look_again=suspects and not evidence, obstacle=obstacle)
 
     def _examine(self, census: Census) -> tuple[Evidence, ...]:
@@ -91,6 +96,8 @@ class _UnitRule:
 
 
 class Dead(_UnitRule):
+    _roles, _layers = ("rectifier", "weighted"), "ReLU-like layer"
+
     def _is_ill(self, output: Measure, suspect: _Suspect, census: Census) -> bool:
         if output.units is None or (output.role != "rectifier" and not _starved(output, census)):
             return False
@@ -116,6 +123,8 @@ def _starved(output: Measure, census: Census) -> bool:
 
 
 class Saturated(_UnitRule):
+    _roles, _layers = (*_FLAT, "weighted"), "tanh or sigmoid"
+
     def _is_ill(self, output: Measure, suspect: _Suspect, census: Census) -> bool:
         if output.role not in _FLAT or _flat_share(output) < SATURATED or _is_output(output, census):
             return False

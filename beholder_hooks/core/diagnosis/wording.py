@@ -6,6 +6,8 @@ from beholder_hooks.core.data.sources import ACTIVATIONS, SOURCES
 
 NO_TORCH_LAYERS = "no layer of a torch model was seen to run; compiled code is not seen"
 NO_ACTIVATIONS, NO_GRADIENTS = "there are no activations", "there are no gradients"
+TOO_SHORT = "the run is too short"
+HOW_TO_KEEP = "To have such examples stored, pass keep_inputs=True."
 
 
 def steps(first: int, last: int) -> str:
@@ -22,7 +24,7 @@ def others(count: int, noun: str) -> str:
 
 
 def too_few_losses(course: Course | None) -> str:
-    return "no finite loss was given" if course is None else "the run is too short"
+    return "no finite loss was given" if course is None else TOO_SHORT
 
 
 def layer(name: str) -> str:

@@ -1,5 +1,6 @@
 """What the core asks of a framework's adapter for a model."""
 
+import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -20,6 +21,14 @@ class Tap(Protocol):
 
     def within(self, key: str) -> "Tap":
         """The same, for the model of that name in a group."""
+
+    def aside(self) -> "Tap":
+        """One for a replay, whose activations count only if they are adopted."""
+
+    def taken(self) -> object:
+        """What one that is `aside` has taken. It can be pickled."""
+
+    def adopt(self, taken: Any) -> None: ...
 
     def taking(self, name: str) -> AbstractContextManager[None]:
         """Goes around all work on one layer: it counts the time, and keeps errors out of training."""
@@ -69,8 +78,11 @@ class Autograd(Protocol):
 class Investigator(Protocol):
     """Keeps what it takes to run the step again, and does so when a value has turned non-finite."""
 
-    def start(self, on_call: Callable[[], None]) -> None:
-        """From now on it keeps each step's inputs. `on_call` is told when a module is about to run."""
+    def start(self, on_call: Callable[[], None], on_bad_loss: Callable[[Any], None]) -> None:
+        """From now on it keeps each step's inputs. `on_call` is told when a module is about to run.
+
+        `on_bad_loss` is given a non-finite loss whose backward pass is about to begin.
+        """
 
     def investigate(self, tap: Tap, loss: Any, weights_intact: bool) -> Incident:
         """Leaves no trace in training. The activations go to `tap`.
@@ -81,8 +93,11 @@ class Investigator(Protocol):
     def examine_data(self) -> Incident | None:
         """Weights have turned non-finite at some earlier step, although the loss has not."""
 
+    def batch_size(self) -> int | None:
+        """Of this step."""
+
     def batch(self, age: int, most_bytes: int) -> Batch | None:
-        """The data of the step `age` updates before this one, if it is still kept. With no bytes, only its size."""
+        """The data of the step `age` updates before this one, if it is still kept. With no bytes, it has no arrays."""
 
     def forget(self, thorough: bool) -> None:
         """The step is over. Unless `thorough`, the next is so short that only the least should be kept of it."""
@@ -125,6 +140,12 @@ class ModelAdapter:
     def scaled(self) -> bool:
         """Whether a loss scaler is at work, so that gradients overflow now and then by design."""
         return False
+
+    def is_replicated(self, weight: Any) -> bool:
+        """Whether every rank is sure to hold this weight with the same values. Each must give the same answer."""
+        if hasattr(type(weight), "is_fully_replicated"):  # of JAX
+            return weight.is_fully_replicated and not weight.is_fully_addressable
+        return "Mirrored" in type(weight).__name__ or "horovod" in sys.modules
 
     def scaler(self) -> Hashable:
         """Which loss scaler is taken to be the model's. If that changes, gradients were unscaled by a wrong guess."""
@@ -172,6 +193,9 @@ class Group(ModelAdapter):
     def scaled(self) -> bool:
         return any(member.scaled() for member in self._members.values())
 
+    def is_replicated(self, weight: Any) -> bool:
+        return any(member.is_replicated(weight) for member in self._members.values())
+
     def scaler(self) -> Hashable:
         return tuple(member.scaler() for member in self._members.values())
 
@@ -205,7 +229,9 @@ def adapter_for(model: Any, **helpers: Any) -> ModelAdapter:
     )
 
 
+def is_session(given: Any) -> bool:
+    return hasattr(given, "run") and hasattr(given, "graph")
+
+
 def adapter_for_session(session: Any) -> ModelAdapter:
-    if not hasattr(session, "run") or not hasattr(session, "graph"):
-        raise TypeError(f"session is a {type(session).__name__}, not a TensorFlow session; for arrays write arrays=")
     return resolve_name(SESSION)(session)

@@ -22,7 +22,6 @@ HOST_PIECE = 65_536  # values: a piece and its temporaries fit in the cache
 DEVICE_PIECE = 500_000  # its float64 temporaries stay under 32 MB
 _GOLDEN = 0.618
 _BLOCKS, _BLOCK_VALUES = 8, 16_384  # the most of a sample, and the size below which a block costs as much anyway
-_RUN, _FEWEST_RUNS, _MOST_RUNS = 16, 256, 65_536  # the values in a run, and the runs in a sample
 
 
 class Pending(Protocol):
@@ -123,18 +122,23 @@ class Backend:
         with np.errstate(all="ignore"):
             return float(array if array.ndim == 0 else real(array).mean())
 
-    def norm(self, array: Any, sampled: bool) -> tuple[float | Pending, bool]:
-        """NaN if a value is not finite. With whether it is an estimate, as it may be if `sampled`."""
-        if self is NUMPY and array.size <= (GAUGE_VALUES if sampled else HOST_PIECE) and array.dtype == np.float32:
-            return sqrt(_sum_of_squares(array.reshape(-1))), False
-        part = runs(array) if sampled and self is NUMPY else array
-        total = sum(map(_sum_of_squares, self.host_pieces(part)))
-        return (sqrt(total), False) if part is array else (sqrt(total * array.size / part.size), True)
+    def peak(self, array: Any) -> float:
+        """The largest magnitude."""
+        return max(max(float(piece.max()), -float(piece.min())) for piece in self.host_pieces(array))
 
-    def norms(self, arrays: Sequence[Any], sampled: bool) -> tuple[list[float | Pending], bool]:
+    def norm(self, array: Any) -> tuple[float | Pending, bool]:
+        """NaN if a value is not finite. With whether it is an estimate.
+
+        It is never from a sample, because a few rows may hold all of a gradient, as they do of an embedding's.
+        """
+        if self is NUMPY and array.size <= HOST_PIECE and array.dtype == np.float32:
+            return sqrt(_sum_of_squares(array.reshape(-1))), False
+        return sqrt(sum(map(_sum_of_squares, self.host_pieces(array)))), False
+
+    def norms(self, arrays: Sequence[Any]) -> tuple[list[float | Pending], bool]:
         """Of unprepared arrays of this library, for one that can measure many at once."""
         with np.errstate(all="ignore"):
-            results = [backend.norm(array, sampled) for backend, array in map(resolve, arrays)]
+            results = [backend.norm(array) for backend, array in map(resolve, arrays)]
         return [norm for norm, _ in results], any(estimated for _, estimated in results)
 
     def poller(self, arrays: Sequence[Any]) -> Poller | None:
@@ -184,22 +188,9 @@ def blocks(array: Any, most: int, count: int) -> Iterator[Any]:
         yield block[start : start + rows]
 
 
-def runs(array: Any) -> Any:
-    """A fixed sample of a large array: a few neighbours from each row, since a few rows may hold most of a gradient."""
-    if array.size <= GAUGE_VALUES:
-        return array
-    count, stride = size_of_runs(array.shape) // _RUN, _run_stride(array.shape)
-    return array.reshape(-1)[: count * stride].reshape(count, stride)[:, :_RUN]
-
-
-def size_of_runs(shape: Shape) -> int:
-    size = prod(shape)
-    return size if size <= GAUGE_VALUES else size // _run_stride(shape) * _RUN
-
-
-def norms_of(arrays: Sequence[Any], sampled: bool) -> tuple[list[float | Pending], bool]:
+def norms_of(arrays: Sequence[Any]) -> tuple[list[float | Pending], bool]:
     """Of arrays of one type."""
-    return (_backend_of(type(arrays[0])) or NUMPY).norms(arrays, sampled)  # type: ignore[arg-type]
+    return (_backend_of(type(arrays[0])) or NUMPY).norms(arrays)  # type: ignore[arg-type]
 
 
 def poller_for(arrays: Sequence[Any]) -> Poller | None:
@@ -259,13 +250,6 @@ def real(values: np.ndarray) -> np.ndarray:
 
 def _common_backend(arrays: Sequence[Any]) -> Backend:
     return (len(set(map(type, arrays))) == 1 and _backend_of(type(arrays[0]))) or NUMPY  # type: ignore[arg-type]
-
-
-def _run_stride(shape: Shape) -> int:
-    """A little over a whole number of rows, so that the column moves on."""
-    size = prod(shape)
-    count = min(max(shape[0] * (len(shape) > 1), _FEWEST_RUNS), _MOST_RUNS, size // (4 * _RUN))
-    return size // count + max(size // count // count, 1)
 
 
 def _sum_of_squares(piece: np.ndarray) -> float:

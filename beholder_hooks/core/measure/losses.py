@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import islice
+from numbers import Real
 from typing import Any
 
 from beholder_hooks.core.measure import backends
+from beholder_hooks.core.measure.trees import shape_of
 from beholder_hooks.core.measure.vitals import Figure
 
 _TOTALS = ("loss", "total", "total_loss")
@@ -22,6 +24,12 @@ class Sum(backends.Deferred):
 
     def result(self, timeout: float | None = None) -> float:
         return sum(each if isinstance(each, float) else each.result(timeout) for each in self._figures) / self._divisor
+
+
+def is_loss(given: Any) -> bool:
+    """A single number in any form, or a mapping of names to them."""
+    each = list(given.values()) if isinstance(given, Mapping) else [given]
+    return bool(each) and all(isinstance(one, Real) or shape_of(one) in ((), (1,)) for one in each)
 
 
 def is_done(figure: Figure | None) -> bool:

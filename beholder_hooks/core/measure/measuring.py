@@ -7,7 +7,7 @@ import numpy as np
 from beholder_hooks.core.data import health, sampling
 from beholder_hooks.core.data.census import Measure, Units
 from beholder_hooks.core.data.health import Health
-from beholder_hooks.core.data.sources import GRADIENTS, source_of
+from beholder_hooks.core.data.sources import ACTIVATIONS, GRADIENTS, source_of
 from beholder_hooks.core.measure import backends, conventions
 from beholder_hooks.core.measure.tensor_reader import TensorReader
 
@@ -17,6 +17,7 @@ _ALWAYS_SHOWN = 512  # values; a picture holds that many, so their extremes need
 _MOSTLY = 0.75
 _MOST_UNITS, _MOST_UNIT_VALUES, _FEW_UNIT_VALUES = 256, 500_000, 65_536
 _SILENT = 1e-7
+_MOST_ERROR, _MOST_PEAK_ERROR = 0.1, 2  # of an estimate: a share of the norm, and a factor
 
 
 def measure_for_histogram(reader: TensorReader) -> Measure:
@@ -25,6 +26,8 @@ def measure_for_histogram(reader: TensorReader) -> Measure:
     if size <= _EXACT_VALUES or source_of(tensor.name) == GRADIENTS:
         return measure(reader)
     sample, dtype = spread(reader), reader.backend.dtype(reader.array)
+    if not sample.any():
+        return measure(reader)
     pill = health.extrapolated(health.of_piece(sample), size)
     return Measure(tensor.name, reader.shape, dtype, pill, sample, -1, tensor.trainable, "", None)
 
@@ -57,9 +60,19 @@ def _health(reader: TensorReader, most: int | None) -> tuple[Health, tuple[int, 
         part = backend.sampled_health(array, most)
         if part.count == size:
             return part, None
-        if not part.non_finite:  # a finding needs their exact number and place
-            return health.extrapolated(part, size), None
+        # A finding needs the exact number and place of non-finite values.
+        if not part.non_finite and _stands_for(estimate := health.extrapolated(part, size), reader):
+            return estimate, None
     return backend.located_health(array) if size > _ALWAYS_SHOWN else (backend.health(array), None)
+
+
+def _stands_for(estimate: Health, reader: TensorReader) -> bool:
+    """A sample misses an embedding's few live rows, or a few huge activations. One cheap pass shows that."""
+    norm = reader.norm()
+    if not abs(estimate.norm - norm) < _MOST_ERROR * norm:  # so a zero is never an estimate
+        return False
+    is_output = source_of(reader.tensor.name) == ACTIVATIONS  # whose peak the layer table shows
+    return not is_output or reader.backend.peak(reader.array) <= _MOST_PEAK_ERROR * max(estimate.max, -estimate.min)
 
 
 def spread(reader: TensorReader) -> np.ndarray:

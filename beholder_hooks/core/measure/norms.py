@@ -11,7 +11,7 @@ from beholder_hooks.core.measure import backends, trees
 from beholder_hooks.core.measure.losses import is_done
 from beholder_hooks.core.measure.vitals import Figure
 
-ALWAYS_READ = 1_000_000  # values of all the arrays; beyond that, large ones on a CPU are sampled
+_SMALL_MODEL = 1_000_000  # values of all the arrays
 
 
 class ArrayNorms(backends.Deferred):
@@ -20,17 +20,17 @@ class ArrayNorms(backends.Deferred):
     def __init__(self, arrays: Mapping[str, Any], values: int | None = None) -> None:
         """`values` is how many they have, if that is known."""
         self.estimated = False
-        self._norms = _of_small(arrays) if values is not None and values <= ALWAYS_READ else None
+        self._norms = _of_small(arrays) if values is not None and values <= _SMALL_MODEL else None
         if self._norms is None:
-            self._measure(arrays, (sum(map(size_of, arrays.values())) if values is None else values) > ALWAYS_READ)
+            self._measure(arrays)
 
-    def _measure(self, arrays: Mapping[str, Any], sampled: bool) -> None:
+    def _measure(self, arrays: Mapping[str, Any]) -> None:
         by_type: defaultdict[type, list[str]] = defaultdict(list)
         for name, array in arrays.items():
             by_type[type(array)].append(name)
         self._figures: dict[str, Figure] = dict.fromkeys(arrays, 0.0)
         for names in by_type.values():
-            figures, estimated = backends.norms_of([arrays[name] for name in names], sampled)
+            figures, estimated = backends.norms_of([arrays[name] for name in names])
             self._figures.update(zip(names, figures, strict=True))
             self.estimated |= estimated
 

@@ -68,6 +68,12 @@ class TensorReader:
         sample = copy(sampling.slices(ranges))
         return Section(self.tensor.name, self.shape, dtype, step, axes, ranges, sample, notes, region)
 
+    def norm(self) -> float:
+        """With any loss scale still in it. It waits for a device."""
+        with np.errstate(all="ignore"):
+            norm = self.backend.norm(self.array)[0]
+        return norm if isinstance(norm, float) else norm.result()
+
     def copy(self, slices: Slices) -> np.ndarray:
         return self.unscaled(backends.real(self.backend.copy(self.array, slices)))
 

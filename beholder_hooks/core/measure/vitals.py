@@ -36,7 +36,7 @@ class Batch(NamedTuple):
     """A step's data."""
 
     size: int
-    rows: tuple[int, ...]  # that `arrays` hold
+    rows: tuple[int, ...]  # that `arrays` hold; without those, only the culprits
     culprits: int  # how many of those, at the front, had most of the gradient
     arrays: Mapping[str, np.ndarray]
 
@@ -55,6 +55,10 @@ class Vitals:
         """A gradient that a backward pass reaches last."""
         return None
 
+    def with_branches(self, first: Tensor, second: Tensor) -> Callable[[], Any] | None:
+        """Of the two gradient canaries: a `read` for the second that also shows a NaN which misses them both."""
+        return None
+
     def size(self) -> tuple[int, int]:
         """About how many gradients there are, and how many values they have."""
         return 0, 0
@@ -62,8 +66,8 @@ class Vitals:
     def passed(self, step: int) -> None:
         """A backward pass of that step is ending, or has ended."""
 
-    def measure(self, seconds: float) -> None:
-        """The gradients are complete and not yet clipped. They are sampled if reading all takes over `seconds`."""
+    def measure(self) -> None:
+        """The gradients are complete and not yet clipped."""
 
     def end_step(self, step: int) -> tuple[Figure | None, Figure | None, Norms | None]:
         """The step's learning rate and loss scale, and its norms if they were measured."""

@@ -9,7 +9,7 @@ import numpy as np
 from beholder_hooks.core.files import npz
 from beholder_hooks.core.files.formats import Pieces, parsing
 
-MOST_BYTES, _MOST_ARRAYS = 4_000_000, 32
+MOST_BYTES, MOST_ROWS, _MOST_ARRAYS = 4_000_000, 256, 32
 
 
 def path_of(step: int, rank: int = 0) -> str:

@@ -73,7 +73,7 @@ def merged(own: list[Finding], others: list[Finding]) -> list[Finding]:
 
 
 def _same_outbreak(seen: Finding, other: Finding) -> bool:
-    if seen.kind != NON_FINITE:
+    if not seen.kind == other.kind == NON_FINITE:
         return False
     if seen.found_step is None:  # it does not say how long its outbreak lasted
         return True

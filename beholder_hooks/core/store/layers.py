@@ -70,8 +70,8 @@ def pills_of(chunk_of: dict[int, Chunk]) -> tuple[list[Pills], dict[str, Shape]]
 
 
 def _is_bookkeeping(name: str, dtype: str) -> bool:
-    """Counters and tables of positions are buffers whose size says nothing."""
-    return dtype in ("int64", "bool") and source_of(name) == WEIGHTS
+    """The size of a counter, of a table of positions or of a quantized weight's codes says nothing."""
+    return dtype in ("int64", "int8", "uint8", "bool") and source_of(name) == WEIGHTS
 
 
 def read_trainable(take: Take, step: int | None) -> dict[str, bool]:

@@ -8,6 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from beholder_hooks.core.data import trace
+from beholder_hooks.core.data.ending import Ending
 from beholder_hooks.core.data.finding import Finding, evidence_step
 from beholder_hooks.core.data.histories import evenly
 from beholder_hooks.core.data.layer_table import LayerTable, layer_table
@@ -17,20 +18,29 @@ from beholder_hooks.core.data.section import Section
 from beholder_hooks.core.data.sources import GRADIENTS, SOURCES, in_source, source_of
 from beholder_hooks.core.files.formats import StoreError
 from beholder_hooks.core.store import health_files
+from beholder_hooks.core.store.endings import told_ending
 from beholder_hooks.core.store.layers import read_layers
 from beholder_hooks.core.store.take import Take
-from beholder_hooks.core.store.timeline import Timeline
+from beholder_hooks.core.store.timeline import Timeline, has_own_pictures
 
 Part = TypeVar("Part")
 _MOST_FINDINGS, _MOST_MARKED, _MOST_LAYERS, _MOST_ARRAYS = 4, 4, 8, 12  # that get pictures
 
 
-def read_report(take: Take, name: str, step: int | None = None, layers: bool = True, pictures: bool = True) -> Report:
+def read_report(
+    take: Take,
+    name: str,
+    step: int | None = None,
+    layers: bool = True,
+    pictures: bool = True,
+    ending: Ending | None = None,
+) -> Report:
     """`step` is that of the layer table and the pictures. One damaged file does not hide the rest."""
     status, findings = take.status(), take.findings()
     past = take.past if isinstance(take, Timeline) else None
     problems = [gap for gap in (past.damaged, past.deleted) if gap] if past else []
     problems += [f"the trainer {error}" for error in status.errors]
+    problems += ["the trainer has a finding that it could not write"] * status.owes_findings
 
     def attempt(read: Callable[[], Part], otherwise: Part) -> Part:
         try:
@@ -48,19 +58,19 @@ def read_report(take: Take, name: str, step: int | None = None, layers: bool = T
     return Report(
         name=name,
         steps=((past or status).first_step, max([status.step, *steps[-1:]])),
-        ended=status.ended,
+        ending=ending or told_ending(status),
         findings=findings,
         coverage=coverage,
         trace=arrays,
         table=table,
         exhibits=attempt(lambda: _exhibits(take, findings, table, step), []) if pictures else [],
         problems=problems,
-        whole=not (past and past.damaged),
+        whole=not ((past and past.damaged) or status.owes_findings),
     )
 
 
 def _exhibits(take: Take, findings: list[Finding], table: LayerTable, step: int | None) -> list[Exhibit]:
-    steps = take.steps()
+    steps, findings = take.steps(), list(filter(has_own_pictures, findings))
     found = [_evidence(take, steps, finding) for finding in findings[:_MOST_FINDINGS]]
     if step is None and (before := step_before_nan(findings, table.step)) is not None and steps[:1] <= [before]:
         step, table = before, read_layers(take, before)

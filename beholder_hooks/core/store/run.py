@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from beholder_hooks.core.data.finding import Finding, evidence_step
+from beholder_hooks.core.data.finding import Finding
 from beholder_hooks.core.data.health import Health
 from beholder_hooks.core.data.wording import counted
 from beholder_hooks.core.files.folder import STORE, Folder
@@ -15,7 +15,7 @@ from beholder_hooks.core.files.logdir import open_logdir
 from beholder_hooks.core.render.frame import Frame
 from beholder_hooks.core.store.paths import UNPUBLISHED, VERSION, take_names
 from beholder_hooks.core.store.take import Take
-from beholder_hooks.core.store.timeline import Timeline, predecessor_beside
+from beholder_hooks.core.store.timeline import Timeline, predecessor, predecessor_beside
 
 _NOTEBOOK_LAYERS = 200
 
@@ -75,7 +75,7 @@ class Run:
         """
         if not isinstance(finding, Finding):
             raise TypeError(f"batch() takes one of the run's findings(), not {finding!r:.60}")
-        return self._take.holder(evidence_step(finding)).batch(finding)
+        return self._take.batch(finding)
 
     def _repr_html_(self) -> str:
         # Imported here, so that a trainer need not load them.
@@ -161,6 +161,24 @@ def output_dir_of(run: str) -> str:
     """The name that the user knows a run by: `out` for `out/_beholder`."""
     above, _, last = run.rpartition("/")
     return (above or ".") if last == UNPUBLISHED else run
+
+
+def latest_takes(logdir: Folder) -> dict[str, Timeline]:
+    """Every take below the directory that no later one continues. The newest of a run has just the run's name."""
+    stores = {run: logdir / run / STORE for run in require_runs(logdir)}
+    names = {run: take_names(store) for run, store in stores.items()}
+    takes = [(run, name) for run in stores for name in reversed(names[run])]
+    continued: set[str | None] = set()
+    for run, name in takes:
+        with suppress(OSError, StoreError):  # whoever reads the take will hear of it
+            status = Take(stores[run], name).status()
+            beside = predecessor_beside(name, status)
+            continued.add(beside[1] if beside else predecessor(name, status))
+    return {
+        run if name == names[run][-1] else f"{run} (take {name})": Timeline(stores[run], name)
+        for run, name in takes
+        if name not in continued
+    }
 
 
 def current_runs(logdir: Folder, runs: list[str]) -> list[str]:

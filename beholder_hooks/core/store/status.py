@@ -24,6 +24,10 @@ class Status(Frozen):
     sources: tuple[str, ...] = ()  # those that any keyframe has had
     remarks: tuple[str, ...] = ()  # why a source is missing
     continues_beside: str = ""  # in the place of `continues`: `version_0/<take>`, if that is in a directory beside ours
+    ending: str = ""  # once it has `ended`: how; see `data.ending`
+    rolled_back: bool = False  # the trainer's step went backwards, and a later take of the same trainer began
+    owes_findings: bool = False  # it has found something that it could not write
+    wall_time: float = 0.0  # of this heartbeat
 
     def dump(self) -> bytes:
         return dump_json(vars(self))

@@ -1,6 +1,7 @@
 """Writes one of a take's tables, a chunk at a time, and thins it when the history is full."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from itertools import pairwise
 
 from beholder_hooks.core.data.table import Table, joined
@@ -8,6 +9,8 @@ from beholder_hooks.core.files.folder import Folder
 from beholder_hooks.core.files.formats import StoreError
 from beholder_hooks.core.store import table_files
 from beholder_hooks.core.store.table_files import Span
+
+_MOST_CHUNKS_UNWRITTEN = 32
 
 
 class TableWriter:
@@ -58,15 +61,15 @@ class TableWriter:
         return True
 
     def _close_before(self, step: int) -> None:
-        if step == self._parts[-1].span[1]:  # no step is split over two chunks, and one that never ends stays bounded
-            if self._bytes >= 2 * self._chunk_bytes:
-                self._parts = [self._thinned(joined(self._parts))]
-                self._bytes = self._parts[0].values.nbytes
-            return
-        try:
-            self.flush()
-        finally:  # if the disk is full, these rows are lost, and memory stays bounded
-            self._parts, self._bytes, self._stored_as, self._changed = [], 0, [], False
+        """No step is split over two chunks. A chunk that cannot be closed, or written, is thinned to stay bounded."""
+        is_same_step = step == self._parts[-1].span[1]
+        if not is_same_step:
+            with suppress(OSError):  # the next flush will tell of it
+                self.flush()
+                self._parts, self._bytes, self._stored_as = [], 0, []
+        if self._bytes >= (2 if is_same_step else _MOST_CHUNKS_UNWRITTEN) * self._chunk_bytes:
+            self._parts = [self._thinned(joined(self._parts))]
+            self._bytes = self._parts[0].values.nbytes
 
     def _write(self, table: Table, replaced: Iterable[Span], span: Span | None = None) -> None:
         """The new file comes before the old ones go, so a reader always finds each step somewhere."""

@@ -6,7 +6,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
 
-from beholder_hooks.core.data.finding import Finding, evidence_step
+import numpy as np
+
+from beholder_hooks.core.data.check import Check
+from beholder_hooks.core.data.finding import CRASH, Finding, evidence_step
 from beholder_hooks.core.data.table import Table
 from beholder_hooks.core.files.folder import STORE, Folder
 from beholder_hooks.core.files.formats import StoreError
@@ -15,6 +18,14 @@ from beholder_hooks.core.store.health_files import Chunk, Span
 from beholder_hooks.core.store.paths import TAKE_NAME, VERSION
 from beholder_hooks.core.store.status import Status
 from beholder_hooks.core.store.take import Take
+
+_WENT_BACK = " The run went back to step "
+_LATER = "The pictures and curves from there on are of that later attempt."
+
+
+def has_own_pictures(finding: Finding) -> bool:
+    """Of one of a timeline's."""
+    return not finding.message.endswith(_LATER)
 
 
 def predecessor(name: str, status: Status) -> str | None:
@@ -74,14 +85,9 @@ class Past:
         return [step for take, end in zip(self.takes, self.ends, strict=True) for step in take.steps() if step < end]
 
     @cached_property
-    def findings(self) -> list[Finding]:
-        """An outbreak that a resume cut short ends there."""
-        return [
-            replace(finding, last_step=min(finding.last_step, end - 1))
-            for take, end in zip(self.takes, self.ends, strict=True)
-            for finding in take.findings()
-            if evidence_step(finding) < end
-        ]
+    def findings(self) -> list[tuple[int, Finding]]:
+        """Each with the place of its take."""
+        return [(at, finding) for at, take in enumerate(self.takes) for finding in take.findings()]
 
     @cached_property
     def spans(self) -> dict[Span, int]:
@@ -109,7 +115,29 @@ class Timeline(Take):
         return self.past.steps + super().steps()
 
     def findings(self) -> list[Finding]:
-        return self.past.findings + super().findings()
+        """One of steps that were done again stays until it is known to be over. An outbreak ends at a resume."""
+        found = []
+        for at, finding in self.past.findings:
+            if evidence_step(finding) < (end := self.past.ends[at]):
+                found.append(replace(finding, last_step=min(finding.last_step, end - 1)))
+            elif not self._is_over(at, finding):
+                found.append(replace(finding, message=f"{finding.message}{_WENT_BACK}{end:,}. {_LATER}"))
+        return found + super().findings()
+
+    def batch(self, finding: Finding) -> dict[str, np.ndarray]:
+        finding = replace(finding, message=finding.message.partition(_WENT_BACK)[0])
+        earlier = (take.batch(finding) for take in reversed(self.past.takes))
+        return super().batch(finding) or next(filter(None, earlier), {})
+
+    def _is_over(self, at: int, finding: Finding) -> bool:
+        """Whether a later trainer began before the fault did, got past it, and was checked for it.
+
+        A trainer that rolls itself back has mended nothing.
+        """
+        if finding.first_step < self.past.ends[at] or self.past.takes[at].status().rolled_back:
+            return False
+        later = (take for take in (*self.past.takes[at + 1 :], self) if take.status().step >= evidence_step(finding))
+        return any(finding.kind == CRASH or Check(finding.kind) in take.checks() for take in later)
 
     def tables(self, kind: str) -> list[Table]:
         parts = zip(self.past.takes, self.past.ends, strict=True)

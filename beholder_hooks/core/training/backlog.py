@@ -27,7 +27,7 @@ class Backlog(Stretch):
         self._handed = setting.figures.handed_meter if GRADIENTS in self._trees else None
         self._holds_loss = getattr(self._read_loss, "may_be_late", False) or loss is None
         self._queued: deque[QueuedStep] = deque()
-        self._progress, self._rows = setting.channel.progress, setting.channel.rows
+        self._progress, self._rows = setting.channel.progress, setting.channel.trace.rows
         self._left, self._look_at = 0, 0.0
         self._look_ahead()
 
@@ -60,13 +60,16 @@ class Backlog(Stretch):
 
     def _catch_up(self) -> bool:
         """Returns whether the steps that have been computed were ordinary."""
+        if self._handed:
+            self._handed.make_room()
         self._pass_on(_MOST_STEPS)
         self._look_ahead()
         return not self._is_disturbed() and (self._handed is None or self._handed.holds)
 
     def _look_ahead(self) -> None:
         self._spare += self._left
-        self._left, self._look_at = min(_STEPS, self._spare), self._now() + _SECONDS
+        steps = self._handed.most_held if self._handed else _STEPS
+        self._left, self._look_at = min(steps, self._spare), self._now() + _SECONDS
         self._spare -= self._left
 
     def _pass_on(self, most_left: int) -> None:
@@ -98,7 +101,7 @@ class Backlog(Stretch):
             self._setting.figures.collect(take)
         if canaries.pending or tracer.waiting or tracer.watch.spike or not canaries.are_finite:
             return False
-        most_steps, least_loss, most_loss, most_size, factor = ordinary.limits(take, meter, True)
+        most_steps, least_loss, most_loss, most_size, factor, is_reliable = ordinary.limits(take, meter, True)
         rows: list[tuple[Row, None]] = []
         with suppress(Exception):  # `trace_late` will deal with it
             while queued and len(rows) < most_steps:
@@ -115,7 +118,7 @@ class Backlog(Stretch):
                         break
                     canaries.note(WEIGHTS, step, weight)
                 row = step, loss, rate, size * factor if size else None, None, seconds, bool(size), None
-                self._rows.append((self._number, row))
+                self._rows.append((self._number, row if is_reliable else ordinary.without_estimate(row)))
                 rows.append((row, None))
                 queued.popleft()
         ordinary.note(take, meter, True, rows)

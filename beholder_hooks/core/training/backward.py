@@ -54,7 +54,7 @@ class BackwardPasses:
         self._on_read = on_read
         self._canaries: list[Any] = [None, None]  # their parameters
         self._unhook_canaries: list[Callable[[], None]] = []
-        self._averaged = self._is_complete = False
+        self._at_end = self._is_complete = False
         self._capture: Capture | None = None
         self._followed: dict[str, _Followed] = {}
         self._unhooks: list[Callable[[], None]] = []
@@ -63,9 +63,9 @@ class BackwardPasses:
         # Where gradients are accumulated, the passes before this one need not be read.
         self._first_needed: dict[str, int] = {}
 
-    def watch_canaries(self, first: Tensor | None, second: Tensor | None) -> None:
-        """The second needs a hook only if some passes miss the first."""
-        self._averaged, second = self._autograd.averages(), second if self.reached_more else None
+    def watch_canaries(self, first: Tensor | None, second: Tensor | None, whole_pass: bool = False) -> None:
+        """The second needs a hook only if some passes miss the first. With `whole_pass` they are read at its end."""
+        self._at_end, second = whole_pass or self._autograd.averages(), second if self.reached_more else None
         owners = [tensor and tensor.owner and tensor.owner() for tensor in (first, second)]
         if list(map(id, owners)) != list(map(id, self._canaries)):
             while self._unhook_canaries:
@@ -129,7 +129,7 @@ class BackwardPasses:
             self._is_complete = False
 
     def _first_reached(self) -> None:
-        if self._averaged:
+        if self._at_end:
             self.saw_canary = True
             self._autograd.after_pass(self._on_complete)
         elif not (self.shortcut and self.shortcut()):

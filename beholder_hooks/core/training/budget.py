@@ -1,6 +1,7 @@
 """The governor: it spaces captures so that they take a fixed share of the time."""
 
-from collections import deque
+from collections import defaultdict, deque
+from collections.abc import Hashable
 from enum import Enum, auto
 from statistics import median
 
@@ -12,6 +13,7 @@ TRANSFER_SECONDS = 2e-4  # likewise, of one copy behind queued work: the device 
 KEYFRAME_SHARE, CENSUS_SHARE, CANARY_SHARE, NORM_SHARE = 0.04, 0.08, 0.08, 0.03
 WAIT_SHARE = 0.4  # on an accelerator alone, where most of the host's other costs are hidden behind the device's work
 WAIT_PATIENCE = 30.0
+_MOST_GROWTH = 3
 
 
 class Purpose(Enum):
@@ -47,6 +49,21 @@ def accounts(overhead: float) -> dict[Purpose, Account]:
         Purpose.CANARY: Account(CANARY_SHARE * overhead, patience=1.0),
         Purpose.WAIT: Account(WAIT_SHARE * overhead, patience=WAIT_PATIENCE),
     }
+
+
+class Plausible:
+    """Caps a cost at a few times the recent ones of its kind.
+
+    A pause within a capture, as for a garbage collection or a suspended job, would else be paid back a thousandfold.
+    """
+
+    def __init__(self) -> None:
+        self._costs: defaultdict[Hashable, deque[float]] = defaultdict(lambda: deque(maxlen=4))
+
+    def __call__(self, kind: Hashable, cost: float) -> float:
+        most = _MOST_GROWTH * max(self._costs[kind], default=cost)
+        self._costs[kind].append(cost)
+        return min(cost, most)
 
 
 class Typical:

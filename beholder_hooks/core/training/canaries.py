@@ -22,7 +22,6 @@ from beholder_hooks.core.measure import backends
 from beholder_hooks.core.measure.backends import GAUGE_VALUES, Pending
 from beholder_hooks.core.measure.losses import Sum
 from beholder_hooks.core.measure.norms import ArrayNorms, size_of
-from beholder_hooks.core.measure.tensor_reader import TensorReader
 from beholder_hooks.core.measure.tensors import Tensor, first_array
 from beholder_hooks.core.training.catalog import Catalog
 from beholder_hooks.core.training.guard import Guard
@@ -76,6 +75,7 @@ class Canaries:
     def __init__(self, guard: Guard) -> None:
         self.fixed = False  # the first choice of tensor stays, so that all ranks watch the same one
         self.own_pass: frozenset[str] = frozenset()  # gradients of a backward pass that misses the first layer
+        self.has_branches = False  # the second gradient also stands for those, which a pass may reach last
         self.trips: list[Trip] = []
         self.surged = False
         self.recovered: int | None = None  # see `Census.recovered`
@@ -92,13 +92,6 @@ class Canaries:
     @property
     def are_finite(self) -> bool:
         return all(isfinite(canary.value) for canary in self._canaries.values())
-
-    @property
-    def all_ranks_have_bad_weights(self) -> bool:
-        """A whole weight is the same on every rank, so all of them can act on it at the same step without a word."""
-        canary = self._canaries[WEIGHTS]
-        reader = None if isfinite(canary.value) or canary.tensor is None else TensorReader.open(canary.tensor)
-        return reader is not None and "shard" not in reader.note
 
     def tensor(self, source: str) -> Tensor | None:
         return self._canaries[source].tensor
@@ -166,6 +159,10 @@ class Canaries:
                 # Gradients that were taken during the step have been clipped since.
                 if canary.step is None and source not in catalog.adapter.in_step_sources and not census.scaled:
                     self.check(source, census.step)
+        one, other, vitals = self.tensor(GRADIENTS), self.tensor(SECOND_GRADIENT), catalog.adapter.vitals
+        read = vitals.with_branches(one, other) if vitals and one and other else None
+        self._canaries[SECOND_GRADIENT].read = read or self._canaries[SECOND_GRADIENT].read
+        self.has_branches = read is not None
 
     def check(self, source: str, step: int, given: Any = None) -> float | Pending | None:
         """Never waits for a device: a figure that is not ready is read at a later step."""

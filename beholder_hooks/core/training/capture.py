@@ -46,6 +46,7 @@ class Snapshot:
     keyframe: Section | None = None
     live: dict[Hashable, Section] = field(default_factory=dict)
     measure: Measure | None = None
+    is_withheld: bool = False  # it is a copy of the input, so it has no picture
     sample: np.ndarray | None = None  # of a weight, for the update ratio
     transfers: list[Transfer] = field(default_factory=list)  # until they are done, the sections hold no values
 
@@ -77,6 +78,9 @@ class Capture:
 
     def live(self) -> dict[Hashable, Section]:
         return {key: self._dated(section) for each in self.snapshots.values() for key, section in each.live.items()}
+
+    def withheld(self) -> list[str]:
+        return [name for name, each in self.snapshots.items() if each.is_withheld]
 
     def measures(self) -> dict[str, Measure]:
         return {name: each.measure for name, each in self.snapshots.items() if each.measure}
@@ -129,7 +133,8 @@ class Capture:
     def _take(
         self, source: str, reader: TensorReader, overview: Limit | None, tiles: int, most: int | None
     ) -> Snapshot:
-        plan, stopwatch, tensor, snapshot = self.plan, self.stopwatch, reader.tensor, Snapshot()
+        plan, stopwatch, tensor = self.plan, self.stopwatch, reader.tensor
+        snapshot = Snapshot(is_withheld=self._withholds(tensor))
         copy = reader.copy
         if reader.is_queued:
             self.queued = True
@@ -139,7 +144,7 @@ class Capture:
             else:
                 copy = partial(self._start_copy, reader, snapshot)
         started = stopwatch.read()
-        if plan.live is not None:
+        if plan.live is not None and not snapshot.is_withheld:
             for region in self._on_screen().get(tensor.name, ()):
                 limit = _in_window(sampling.limit_for(tensor.name, region), plan.live)
                 snapshot.live[tensor.name, region] = reader.section(self.step, limit, region, copy)
@@ -149,7 +154,7 @@ class Capture:
                 snapshot.live[tensor.name, RECORDED] = reader.section(self.step, limit, region, copy)
         shown = stopwatch.read()
         stopwatch.live += shown - started
-        if overview is not None and tensor.shown:
+        if overview is not None and tensor.shown and not snapshot.is_withheld:
             snapshot.keyframe = reader.stored_section(self.step, overview, copy)
             stopwatch.keyframe += stopwatch.read() - shown
         if plan.census and SOURCES[source].measured:
@@ -160,6 +165,9 @@ class Capture:
         if plan.ratios and source == WEIGHTS and tensor.trainable:
             snapshot.sample = snapshot.measure.sample if snapshot.measure else measuring.spread(reader)
         return snapshot
+
+    def _withholds(self, tensor: Tensor) -> bool:
+        return tensor.is_raw and not self._options.keep_inputs
 
     def _start_copy(self, reader: TensorReader, snapshot: Snapshot, slices: Slices) -> np.ndarray:
         if started := reader.backend.start_copy(reader.array, slices, reader.scale):
@@ -205,7 +213,7 @@ class Capture:
     def _choose_tiles(self, scene: Scene, readers: list[TensorReader], among: int | None) -> int:
         """Returns how many tiles share the recording's sheet, as far as that is known yet."""
         tensors = sorted((reader.tensor for reader in readers), key=lambda tensor: not tensor.trainable)
-        names = [tensor.name for tensor in tensors if tensor.shown and scene.needs(tensor.name)]
+        names = [each.name for each in tensors if each.shown and not self._withholds(each) and scene.needs(each.name)]
         self.recordable.update(names)
         self._recorded.update(names[: max(MOST_TILES - len(self._recorded), 0)])
         return max(len(self._recorded), min(scene.count or among or 1, MOST_TILES))

@@ -59,11 +59,17 @@ class Capturer:
                 capture.stopwatch.total += seconds
                 self.before_optimizer(take, capture.snapshots)
 
+    def before_backward(self, take: TakeState, step: int, loss: Any) -> None:
+        """The loss is not finite. Its graph is still whole, and no optimizer has acted on it."""
+        if (self.current is None or self.current.incident is None) and take.examiner.may_replay(step):
+            capture = self.current or self._follow(take, self._decide(take, Moment.DURING, step, self._now()), step)
+            self._investigate(take, capture, loss, weights_intact=True)
+
     def before_optimizer(self, take: TakeState, snapshots: Mapping[str, Snapshot]) -> None:
         """With this step's gradients. If they are bad, this is the last moment at which the weights are not."""
         measures = (each.measure for name, each in snapshots.items() if source_of(name) == GRADIENTS)
         bad = take.examiner.alarm or any(each and each.health.non_finite for each in measures)
-        if bad and self.current is not None and not self._catalog.adapter.scaled():
+        if bad and self.current is not None and self.current.incident is None and not self._catalog.adapter.scaled():
             self._investigate(take, self.current, None, weights_intact=True)
 
     def after(self, take: TakeState, step: int, loss: Any) -> list[Finding]:
@@ -78,7 +84,8 @@ class Capturer:
             if plan.census and is_behind:  # a census waits for the device anyway
                 capture.stopwatch.wait(take.examiner.catch_up)
                 self._follow(take, self._decide(take, Moment.AFTER, step, self._now()), step)
-            if take.examiner.alarm and any(trip.source in (LOSS, GRADIENTS) for trip in take.canaries.trips):
+            is_new = take.examiner.alarm and any(trip.source in (LOSS, GRADIENTS) for trip in take.canaries.trips)
+            if capture.incident.is_put_off if capture.incident else is_new:
                 # A loss scaler skips a bad step, so it leaves the weights intact.
                 self._investigate(take, capture, loss, weights_intact=self._catalog.adapter.scaled())
         finally:
@@ -106,7 +113,7 @@ class Capturer:
         vitals = self._catalog.adapter.vitals if self._options.health != "off" else None
         if self._backward:
             first = take.canaries.tensor(GRADIENTS) or (vitals.sentinel() if vitals else None)
-            self._backward.watch_canaries(first, take.canaries.tensor(SECOND_GRADIENT))
+            self._backward.watch_canaries(first, take.canaries.tensor(SECOND_GRADIENT), take.canaries.has_branches)
 
     def abandon(self) -> None:
         """Removes all our hooks."""
@@ -150,24 +157,22 @@ class Capturer:
 
     def _investigate(self, take: TakeState, capture: Capture, loss: Any, weights_intact: bool) -> None:
         adapter = self._catalog.adapter
-        if adapter.investigator is None or capture.incident is not None or not take.examiner.may_replay(capture.step):
+        if adapter.investigator is None or not (capture.incident or take.examiner.may_replay(capture.step)):
             return
         with self._guard("run the step again"):
             adapter.disarm()
-            capture.incident, before = Incident(obstacle="running the step again failed"), dict(capture.snapshots)
+            capture.incident = Incident(obstacle="running the step again failed")
+            if not capture.plan.stores:
+                self._catalog.refresh()
             alarmed = Due(self._schedule.demand, alarm=True)
             capture.plan = decide(alarmed, Moment.DURING, self._options, frozenset(), capture.plan)
             tap = CaptureTap(capture, self._options, self._guard)
-            try:
-                incident = adapter.investigator.investigate(tap, loss, weights_intact)
-                capture.incident = incident if self._options.keep_inputs else replace(incident, batch={})
-            finally:
-                if capture.incident.stage is None:  # then its activations may not be those of the real step
-                    capture.snapshots = before
+            incident = adapter.investigator.investigate(tap, loss, weights_intact)
+            capture.incident = incident if self._options.keep_inputs else replace(incident, batch={})
 
     def _examine_data(self, take: TakeState, capture: Capture) -> None:
         investigator = self._catalog.adapter.investigator
-        if investigator is None or self._options.health == "off" or capture.incident or take.canaries.trips:
+        if investigator is None or capture.incident or take.canaries.trips:
             return
         if take.examiner.may_replay(capture.step) and any(
             m.trainable and m.health.nan for m in capture.measures().values()

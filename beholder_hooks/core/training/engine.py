@@ -11,21 +11,22 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from beholder_hooks.core.data.finding import NON_FINITE, Finding
+from beholder_hooks.core.data.ending import CRASHED, FINISHED, STOPPED
+from beholder_hooks.core.data.finding import CRASH, NON_FINITE, Finding
 from beholder_hooks.core.data.options import Options
 from beholder_hooks.core.data.problem import Problem
-from beholder_hooks.core.data.sources import GRADIENTS
+from beholder_hooks.core.data.sources import GRADIENTS, WEIGHTS
 from beholder_hooks.core.files.folder import STORE, Folder
 from beholder_hooks.core.measure.adapters import ModelAdapter
 from beholder_hooks.core.measure.handed import NO_TREES, Trees
 from beholder_hooks.core.measure.tensors import Tensor
 from beholder_hooks.core.training import clock as clocks
-from beholder_hooks.core.training import ranks
+from beholder_hooks.core.training import exceptions, ranks
 from beholder_hooks.core.training.backward import BackwardPasses
 from beholder_hooks.core.training.capture import Capture, Snapshot
 from beholder_hooks.core.training.capturer import Capturer
 from beholder_hooks.core.training.catalog import NOTHING, Catalog, Given
-from beholder_hooks.core.training.checks import Checks
+from beholder_hooks.core.training.checks import Checks, has_bad_weights
 from beholder_hooks.core.training.figures import StepFigures
 from beholder_hooks.core.training.guard import Guard, log
 from beholder_hooks.core.training.messages import Close, Done, Reply
@@ -76,11 +77,11 @@ class Engine:
         self._steps = Steps(self.guard)
         self._sink: Sink = WorkerLink(logdir, options, self._clock)
         self._take = TakeState(0, self._schedule, self._catalog, options, self._clock, self.guard)
-        self._checks = Checks(self._schedule, self._now, self.guard, lambda: self._take)
+        self._checks = Checks(self._schedule, self._now, self.guard, lambda: self._take, adapter)
         self.stretch: Stretch | None = None  # while there is one, it takes the steps, and `begin()` has nothing to do
         self._long_ways = 0  # steps in a row that were in none
         self._seconds = 0.0  # of the latest of those
-        self._rank = ranks.Rank()
+        self._rank, self._callers = ranks.Rank(), exceptions.Callers()
         self._skips = False  # the entry point has left out the latest step
         autograd = adapter.autograd
         self._backward = (
@@ -91,7 +92,7 @@ class Engine:
         self._stepped_at, self._long_step = self._now(), _THOROUGH_SECONDS / options.overhead
         if self._investigator:
             with self.guard("keep the inputs"):
-                self._investigator.start(self._checks.device_wait.model_called)
+                self._investigator.start(self._checks.device_wait.model_called, self._on_bad_loss)
         self._handed = self._catalog.handed
         self._figures = StepFigures(self._catalog, options, self._now, self.guard, self._is_stored)
         with self.guard("follow the optimizer"):
@@ -162,7 +163,22 @@ class Engine:
         if not (self.stretch and self.stretch.step(step, given, loss, rate, stride, trees)):
             self._go_the_long_way(step, given, loss, rate, stride, trees)
 
-    def close(self) -> None:
+    def may_save(self) -> bool:
+        """Under `on_finding="stop"`, before a checkpoint. One of spoilt weights could take the place of a good one."""
+        with self.guard("check the", WEIGHTS):
+            if not self.should_stop and self._checks.can_stop(self._rank.alone):
+                self._take.should_stop = has_bad_weights(self.adapter, buffers=self._rank.alone)
+        return not self.should_stop
+
+    def close(self, error: BaseException | None = None) -> None:
+        """`error` has ended the run. So has one that is in flight, if there is none."""
+        self._close(error or self._callers.exception(is_closing=True), FINISHED)
+
+    def abandon(self, ending: str) -> None:
+        """Nobody has closed it. It ended so, unless an exception has ended the script."""
+        self._close(self._callers.exception(is_closing=False), ending)
+
+    def _close(self, error: BaseException | None, ending: str) -> None:
         if self.closed:
             return
         self.closed, take = True, self._take
@@ -176,10 +192,23 @@ class Engine:
             self.adapter.release()
             self._catalog.given, self._handed.trees = NOTHING, NO_TREES
             self._handed.forget()
-            if take.last_step is not None:
-                with self.guard("finish"):
-                    take.send_notes()
-                    self._answer(self._sink.close(Close(take.number, take.last_step)))
+            with self.guard("finish"):
+                self._end_take(take, error, ending if error is None else exceptions.ending_of(error))
+
+    def _end_take(self, take: TakeState, error: BaseException | None, ending: str) -> None:
+        """A crash before the first step gets a take too, or an earlier run would pass for this one."""
+        if take.last_step is None and ending != CRASHED:
+            return
+        if take.last_step is None:
+            self._open_take(0)
+        try:
+            if error is not None and ending == CRASHED:
+                crash = exceptions.crash(error, self._steps.next, self._rank.number)
+                self._announce(take.examiner.add_crash(crash))
+        finally:
+            take.send_notes()
+            ending = STOPPED if take.should_stop and ending == FINISHED else ending
+            self._answer(self._sink.close(Close(take.number, take.last_step or 0, ending)))
 
     def _unhook(self) -> None:
         self._capturer.abandon()
@@ -261,6 +290,7 @@ class Engine:
         before = self._take
         if before.last_step is None:  # not earlier: a script may join its process group after it has made its Beholder
             self._find_rank()
+            self._callers.note()
         else:
             self._schedule.restart()
             with self.guard("finish"):
@@ -296,7 +326,8 @@ class Engine:
     def _announce(self, findings: Iterable[Finding]) -> None:
         on_finding = self._options.on_finding
         for finding in findings:
-            log.warning("Beholder found %s: %s", finding.kind, finding.message)
+            if finding.kind != CRASH:  # of which Python itself tells
+                log.warning("Beholder found %s: %s", finding.kind, finding.message)
             if callable(on_finding):
                 with self.guard("call", "on_finding"):
                     on_finding(finding)
@@ -308,6 +339,13 @@ class Engine:
         return due.early or due.milestone or due.census or due.keyframe
 
     # In a backward pass
+
+    def _on_bad_loss(self, loss: Any) -> None:
+        """Just before its backward pass."""
+        with self.guard("capture a step"):
+            self._end_stretch()
+            capture = self._capturer.current
+            self._capturer.before_backward(self._take, capture.step if capture else self._steps.next, loss)
 
     def _on_gradients(self, snapshots: Mapping[str, Snapshot]) -> None:
         """At the end of a backward pass that a capture has read."""

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from beholder_hooks.core.data.census import Census
-from beholder_hooks.core.data.finding import LOSS_SPIKE, NON_FINITE, Finding, evidence_step
+from beholder_hooks.core.data.finding import CRASH, LOSS_SPIKE, NON_FINITE, Finding, evidence_step
 from beholder_hooks.core.data.options import Options
 from beholder_hooks.core.data.signs import Sign
 from beholder_hooks.core.data.sources import WEIGHTS
@@ -57,11 +57,14 @@ class Examiner:
     def may_replay(self, step: int) -> bool:
         """Only the step in which an outbreak begins shows its cause."""
         known = self._doctor.is_present(NON_FINITE) and self._canaries.recovered is None
-        return not known and self._allows(self._alarms) and all(trip.step == step for trip in self._canaries.trips)
+        is_wanted = self._options.health != "off" and not known and self._allows(self._alarms)
+        return is_wanted and all(trip.step == step for trip in self._canaries.trips)
 
     def open(self, sink: Sink, take: int, rank: int) -> None:
         self._sink, self._take = sink, take
-        self._doctor = Doctor(rank or None, ignored=frozenset(self._options.ignore))
+        self._doctor = Doctor(
+            rank or None, ignored=frozenset(self._options.ignore), keeps_inputs=self._options.keep_inputs
+        )
         self.tracer = Tracer(partial(sink.trace, take), watches=self._options.health != "off" and not rank)
 
     def describe(self) -> None:
@@ -98,7 +101,7 @@ class Examiner:
 
     def diagnose(self, census: Census) -> list[Finding]:
         """Returns the new findings that are this process's to announce."""
-        self._alarms -= self.alarm
+        self._alarms -= self.alarm or census.incident is not None
         new, vitals = self._consult(self._canaries.pop_news(census)), self._adapter.vitals
         self._describe(setup.extended(self._setup, census, self._doctor.checks(), vitals.settings() if vitals else {}))
         return new
@@ -108,6 +111,12 @@ class Examiner:
         if self.tracer.watch.spike is None or (course := self.tracer.watch.course(ended=True)) is None:
             return []
         return self._consult(Census(step, self._updates(), signs=(course,)), [LOSS_SPIKE])
+
+    def add_crash(self, crash: Finding) -> list[Finding]:
+        if CRASH in self._options.ignore:
+            return []
+        self._sink.send(Findings(self._take, (*self._findings, crash), crash.first_step, {}))
+        return [crash]
 
     def _allows(self, left: int) -> bool:
         return left + self._updates() // _UPDATES_FOR_ANOTHER > 0

@@ -3,6 +3,7 @@
 It may arrive several steps late, when those gradients are gone. It then still tells which of them were bad.
 """
 
+from collections import deque
 from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError
 from contextlib import suppress
@@ -15,7 +16,7 @@ import numpy as np
 
 from beholder_hooks.core.data.sources import GRADIENTS
 from beholder_hooks.core.measure import backends, routes, trees
-from beholder_hooks.core.measure.norms import ALWAYS_READ, ArrayNorms, size_of
+from beholder_hooks.core.measure.norms import ArrayNorms, size_of
 from beholder_hooks.core.measure.trees import Path
 from beholder_hooks.core.measure.vitals import Unusual, Vitals
 from beholder_hooks.core.training.catalog import Catalog
@@ -23,6 +24,8 @@ from beholder_hooks.core.training.guard import Guard
 from beholder_hooks.core.training.norm_meter import NormMeter
 
 _TRIAL_STEPS = 3  # a take's first updates have a census, and so wait anyway
+_MOST_STEPS, _MOST_HELD_VALUES = 32, 3_000_000  # of gradients that have yet to be computed
+_MOST_VALUES = 16_000_000  # larger ones are waited for, so that they never outlive their step
 
 
 class HandedMeter(Vitals):
@@ -42,12 +45,14 @@ class HandedMeter(Vitals):
         # A tree's arrays, for `trace_late`. Not the tree itself: the loop may change that, and its nodes would keep the
         # garbage collector busy.
         self.hold: Callable[[Any], list[Any]] = lambda _: []
+        self.most_held = _MOST_STEPS
+        self._in_flight: deque[Any] = deque()  # one array of each such step
         self._held_ends: Callable[[list[Any]], Any] = itemgetter(0, -1)
 
     @property
     def holds(self) -> bool:
         """Whether all the arrays may be held until they have been computed."""
-        return self.is_computed is not None and not self._trials
+        return self.is_computed is not None and not self._trials and self._values <= _MOST_VALUES
 
     def trace(self, step: int, seconds: float | None, is_stored: Callable[[int], bool]) -> ArrayNorms | float | None:
         """A float is an estimate. A function is called only for a step that `is_stored`."""
@@ -88,7 +93,7 @@ class HandedMeter(Vitals):
             return sqrt(self.sentinels[0][1](one) * self.sentinels[-1][1](other))
         return None
 
-    def measure(self, seconds: float) -> None:
+    def measure(self) -> None:
         self._norms = self._measured(self._arrays)
 
     def norms_of(self, tree: Any) -> ArrayNorms:
@@ -119,6 +124,20 @@ class HandedMeter(Vitals):
 
     def stop_holding(self) -> None:
         self._paths, self.is_computed, self._trials, self._on_trial = {}, None, -1, {}
+        self._in_flight.clear()
+
+    def make_room(self) -> None:
+        """We keep alive what the loop would have freed, so it may run only so far ahead.
+
+        The newest step is never waited for, so the CPU stays busy.
+        """
+        while len(self._in_flight) >= self.most_held:
+            with suppress(Exception):  # it has been donated
+                np.asarray(self._in_flight.popleft())
+
+    def _noted(self, held: list[Any]) -> list[Any]:
+        self._in_flight.append(held[0])
+        return held
 
     def _measured(self, arrays: Mapping[str, Any]) -> ArrayNorms:
         if (view := self._view) is not None:
@@ -131,19 +150,26 @@ class HandedMeter(Vitals):
         small = [name for name, size in sizes.items() if 0 < size <= backends.GAUGE_VALUES]
         self._ends = [min(end, key=sizes.__getitem__) for end in (small[:2], small[-2:]) if end]
         self._paths, self._values = {name: paths[name] for name in arrays}, sum(sizes.values())
-        may_hold = self._trials >= 0 and self._values <= ALWAYS_READ
-        self.is_computed = backends.poller_for(list(arrays.values())) if may_hold else None
+        self.is_computed = backends.poller_for(list(arrays.values())) if self._trials >= 0 else None
         self._view = backends.viewer_for(list(arrays.values()))
         tree, is_held = self._handed.trees[GRADIENTS], self.is_computed is not None
         self.sentinels = [(routes.finder(tree, paths[name]), _gauge_for(arrays[name], is_held)) for name in self._ends]
+        self.most_held = min(_MOST_HELD_VALUES // (self._values or 1) or 1, _MOST_STEPS) if is_held else _MOST_STEPS
         if is_held and self._ends:
-            self.hold = routes.gatherer(tree, self._paths.values())
+            gather = routes.gatherer(tree, self._paths.values())
+            self.hold = gather if self.most_held == _MOST_STEPS else lambda each: self._noted(gather(each))
             self._held_ends = itemgetter(*map(list(arrays).index, (self._ends[0], self._ends[-1])))
 
     def _figure(self, arrays: dict[str, Any], step: int, seconds: float | None) -> ArrayNorms | float | None:
         if (is_computed := self.is_computed) is None:
             return self.read(arrays, step, seconds)
         held = _Held(self, is_computed, arrays, step, seconds)
+        if self._values > _MOST_VALUES:
+            held.result()
+            return held
+        if self.most_held < _MOST_STEPS:
+            self.make_room()
+            self._noted(list(arrays.values()))
         if self._trials > 0:  # to see whether the loop donates them
             try:
                 is_computed(self._on_trial.values())
@@ -155,7 +181,7 @@ class HandedMeter(Vitals):
 
 
 class _Held(ArrayNorms):
-    """A small model's gradients, until the CPU has computed them. NumPy reads them for less than a program costs."""
+    """A step's gradients, until the CPU has computed them. NumPy reads them for less than a program costs."""
 
     def __init__(
         self,

@@ -15,21 +15,20 @@ from beholder_hooks.core.data.frozen import Frozen
 from beholder_hooks.core.data.problem import Problem
 from beholder_hooks.core.data.section import Section
 from beholder_hooks.core.data.table import Table
-from beholder_hooks.core.data.trace import Row
 from beholder_hooks.core.data.variance import Window
 from beholder_hooks.core.store.health_files import Chunk
 from beholder_hooks.core.store.setup_files import Setup
 from beholder_hooks.core.training.budget import Purpose
+from beholder_hooks.core.training.trace_queue import TraceQueue
 
 _OBJECT_BYTES = 1500  # of the Python objects around one array
-_MOST_ROWS = 50_000  # of the trace, that wait for a worker which is stuck
 
 
 class Message(Frozen):
     take: int  # counted from 0 in each engine
 
 
-# Small and urgent: the worker handles these as they come, and none is ever dropped.
+# Small and urgent: the worker handles these as they come, and none is dropped unless a newer one says it all.
 
 
 class OpenTake(Message):
@@ -39,13 +38,17 @@ class OpenTake(Message):
     checkpoint: str = ""
 
 
-class Findings(Message):
+class State(Message):
+    """The newest of its kind and take replaces any that the worker has not begun."""
+
+
+class Findings(State):
     findings: tuple[Finding, ...]  # all that stand
     step: int
     batch: Mapping[str, np.ndarray]  # the examples behind the one that was found at that step, if any
 
 
-class Notes(Message):
+class Notes(State):
     """The training thread's part of the status."""
 
     slowed: bool = False
@@ -54,12 +57,13 @@ class Notes(Message):
     remarks: tuple[str, ...] = ()
 
 
-class Described(Message):
+class Described(State):
     setup: Setup
 
 
 class Close(Message):
     last_step: int
+    ending: str
 
 
 class LiveFrame(Message):
@@ -75,6 +79,8 @@ class Bulk(Message):
     """History. It waits its turn, and is dropped if too much is waiting."""
 
     charged: bool
+    # It will not come again. So it has room of its own, and is written first, and again if that fails.
+    is_precious: bool = field(default=False, kw_only=True)
 
     @property
     def size(self) -> int:
@@ -89,6 +95,15 @@ class Keyframe(Bulk):
     @property
     def size(self) -> int:
         return _size(section.sample for section in self.sections)
+
+
+class Examples(Bulk):
+    step: int
+    batch: Mapping[str, np.ndarray]
+
+    @property
+    def size(self) -> int:
+        return _size(self.batch.values())
 
 
 class Pills(Bulk):
@@ -139,6 +154,7 @@ class Done(Frozen):
     size: int
     purpose: Purpose | None  # the account that pays, if any does
     seconds: float
+    was_precious: bool = False
 
 
 Reply = Done | Demand | Problem
@@ -150,7 +166,8 @@ class Channel(Frozen):
     inbox: "SimpleQueue[Message | None]" = field(default_factory=SimpleQueue)  # None only wakes the worker
     live: deque[LiveFrame] = field(default_factory=lambda: deque(maxlen=1))
     progress: deque[tuple[int, int]] = field(default_factory=lambda: deque(maxlen=1))  # take and step
-    rows: deque[tuple[int, Row]] = field(default_factory=lambda: deque(maxlen=_MOST_ROWS))  # each with its take
+    states: dict[tuple[int, type], State] = field(default_factory=dict)  # by take and kind
+    trace: TraceQueue = field(default_factory=TraceQueue)
     replies: deque[Done | Problem] = field(default_factory=deque)
     demand: deque[Demand] = field(default_factory=lambda: deque(maxlen=1))
     # Signals from the worker:

@@ -2,6 +2,7 @@
 
 Measuring even a small model's takes 0.1 ms, which a step of a few milliseconds cannot afford for ever. Such a step's
 norm is the size of its gradient canaries, which are read anyway, times what the two were lately to each other.
+Where that ratio has been seen to vary widely, the norm of such a step is left unknown.
 """
 
 from collections import deque
@@ -9,29 +10,32 @@ from collections.abc import Callable
 from math import inf
 from statistics import median
 
+import numpy as np
+
 from beholder_hooks.core.measure.vitals import Norms, Vitals
 from beholder_hooks.core.training.budget import NORM_SHARE, Account
 from beholder_hooks.core.training.guard import Guard
 
 # At first every step is measured: for about this long in all, reckoned from the model's size, and within these updates.
 _FIRST_SECONDS, _FIRST_UPDATES = 0.04, (300, 2000)
-_FEWER_IF_SAMPLED = 3  # times: such a norm is dear, and an estimate anyway
+_LARGE_MODEL, _FIRST_UPDATES_IF_LARGE = 2_000_000, 100  # values
 _SECONDS_FOR_A_TENSOR, _SECONDS_FOR_A_VALUE = 3e-6, 1e-9
 _LONG_WAY = 3e-4  # seconds: a step that is measured ends a `Routine`
-_FACTORS = 5
+_FACTORS, _TRIALS = 5, 32  # the latest ratios: that give the factor, and that tell how far to trust it
+_MOST_SPREAD = 0.25  # the standard deviation of their logarithms; one estimate in 200 is then off by a factor of 2
 _JUMP = 2.0  # times the canaries' recent peak: such a step is always measured
 _FADING = 0.99  # of that peak, from step to step
-_EXACT_SHARE = 0.1  # of `overhead`: what reading every value may take of a step
 
 
 class NormMeter:
     def __init__(self, vitals: Vitals, overhead: float, now: Callable[[], float], guard: Guard) -> None:
         self._vitals, self._now, self._guard = vitals, now, guard
-        self._account, self._exact_share = Account(NORM_SHARE * overhead, patience=1.0), _EXACT_SHARE * overhead
+        self._account = Account(NORM_SHARE * overhead, patience=1.0)
         self._measured, self._unrationed = 0, _FIRST_UPDATES[0]  # steps
         self._size: float | None = None  # of this step's canaries
         self._peak = self.factor = self._step_seconds = 0.0
-        self._factors: deque[float] = deque(maxlen=_FACTORS)
+        self._factors: deque[float] = deque(maxlen=_TRIALS)
+        self.is_reliable = True
 
     @property
     def due_at(self) -> float:
@@ -41,7 +45,7 @@ class NormMeter:
     @property
     def first_steps_left(self) -> int:
         """That are all measured, and tell nothing yet of the `factor`."""
-        return max(self._unrationed - _FACTORS - self._measured, 0) if self._measured else 0
+        return max(self._unrationed - _TRIALS - self._measured, 0) if self._measured else 0
 
     @property
     def jump(self) -> float:
@@ -70,7 +74,7 @@ class NormMeter:
     def measure(self) -> None:
         started = self._now()
         try:
-            self._vitals.measure(self._exact_share * self._step_seconds)
+            self._vitals.measure()
         except Exception as error:
             self._guard.fail("measure the", "gradient norm", error)
         if self._measured >= self._unrationed:
@@ -80,21 +84,22 @@ class NormMeter:
         """The estimate for a step that has no `norms`."""
         size, self._size = self._size, None
         if norms is None:
-            return size and size * self.factor
+            return size and size * self.factor if self.is_reliable else None
         self._measured += 1
         if self._measured == 1:
             tensors, values = self._vitals.size()
             affordable = int(_FIRST_SECONDS / (tensors * _SECONDS_FOR_A_TENSOR + values * _SECONDS_FOR_A_VALUE or 1))
             fewest, most = _FIRST_UPDATES
-            self._unrationed = min(max(affordable, fewest // _FEWER_IF_SAMPLED if norms.estimated else fewest), most)
+            self._unrationed = min(max(affordable, _FIRST_UPDATES_IF_LARGE if values > _LARGE_MODEL else fewest), most)
         if seconds is not None:  # the least of late: an evaluation makes a step seem long
             self._step_seconds = min(seconds, 1.1 * self._step_seconds or seconds)
         if (
             size
-            and self._measured > self._unrationed - _FACTORS
+            and self._measured > self._unrationed - _TRIALS
             and norms.done()
             and 0 < (factor := norms.result() / size) < inf
         ):
             self._factors.append(factor)
-            self.factor, self._peak = median(self._factors), self._peak or size
+            self.factor, self._peak = median(list(self._factors)[-_FACTORS:]), self._peak or size
+            self.is_reliable = bool(np.log(self._factors).std() <= _MOST_SPREAD)
         return None

@@ -17,6 +17,7 @@ class Limits(NamedTuple):
     most_loss: float
     most_size: float  # of the gradients' canaries or sentinels
     factor: float  # from that size to the estimate of the norm
+    is_reliable: bool  # or else that estimate is no figure for the trace
 
 
 def limits(take: TakeState, meter: NormMeter | None, is_handed: bool) -> Limits:
@@ -25,7 +26,14 @@ def limits(take: TakeState, meter: NormMeter | None, is_handed: bool) -> Limits:
     most_size, factor = (meter.jump, meter.factor) if meter else (inf, 0.0)
     if meter and is_handed:
         most_size = min(most_size, take.canaries[GRADIENTS].bound / factor)
-    return Limits(watch.steady_steps, -bound, min(watch.limit, bound), most_size, factor)
+    return Limits(
+        watch.steady_steps, -bound, min(watch.limit, bound), most_size, factor, not meter or meter.is_reliable
+    )
+
+
+def without_estimate(row: Row) -> Row:
+    step, loss, rate, _, scale, seconds, _, parts = row
+    return step, loss, rate, None, scale, seconds, False, parts
 
 
 def note(take: TakeState, meter: NormMeter | None, is_handed: bool, steps: Iterable[tuple[Row, Norms | None]]) -> None:

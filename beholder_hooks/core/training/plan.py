@@ -47,6 +47,7 @@ class Plan(Frozen):
     ratios: bool = False
     live: Demand | None = None  # what to sample for a live frame
     charged: bool = True  # or else it is one of a bounded number of captures that no account pays for
+    is_precious: bool = False  # it is of a fault, or the last, so it is stored however much else is waiting
     show_all: bool = False
 
     @property
@@ -67,13 +68,14 @@ def decide(due: Due, moment: Moment, options: Options, in_step: frozenset[str], 
     keyframe = plan.keyframe or (scheduled and due.first)
     if controls.fps > 0:
         keyframe |= due.alarm or due.spike or (scheduled and (due.early or due.keyframe))
-    unpaid = due.alarm or due.spike or (scheduled and due.early) or moment in (Moment.FAULT, Moment.CLOSE)
+    is_precious = plan.is_precious or due.alarm or due.spike or moment in (Moment.FAULT, Moment.CLOSE)
     return Plan(
         keyframe=keyframe,
         census=max(plan.census, _depth(due, options, scheduled)),
         ratios=plan.ratios or (scheduled and due.ratios),
         live=plan.live or _live(due, moment, in_step, keyframe),
-        charged=plan.charged and not unpaid,
+        charged=plan.charged and not (is_precious or (scheduled and due.early)),
+        is_precious=is_precious,
         show_all=controls.show_all,
     )
 

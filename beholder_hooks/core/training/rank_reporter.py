@@ -30,10 +30,11 @@ class RankReporter:
         self._thread: threading.Thread | None = None
         self._problems: deque[Problem] = deque()
 
-    def send(self, message: Message, transfers: Sequence[Transfer] = ()) -> None:
+    def send(self, message: Message, transfers: Sequence[Transfer] = ()) -> bool:
         if isinstance(message, Findings) and (own := list(filter(self.speaks_of, message.findings))[:1]):
             self._thread = threading.Thread(target=self._report, args=(own, message), name="beholder", daemon=True)
             self._thread.start()
+        return True
 
     def exchange(self, take: int, step: int) -> Sequence[Reply]:
         return [self._problems.popleft()] if self._problems else ()

@@ -37,7 +37,7 @@ class Routine(Stretch):
         """`forget` is to be called after each step. Without `measuring`, the steps' norms are estimated."""
         super().__init__(setting, bounds, loss)
         canaries, figures, handed = setting.take.canaries, setting.figures, setting.figures.handed_meter
-        self._usual_rate, self._forget, self._rows = rate, forget, setting.channel.rows
+        self._usual_rate, self._forget, self._rows = rate, forget, setting.channel.trace.rows
         self._has_parts, self._whole_type = figures.has_parts, canaries[LOSS].type
         self._measuring = measuring
         self._unseen: list[tuple[Row, Norms | None]] = []  # by the loss watch, the meter and the canaries
@@ -53,6 +53,7 @@ class Routine(Stretch):
         self._size: float | None = None  # of both, in this step
         self._most_gradient = first.bound
         self._left, self._most_loss, self._least_loss, self._most_size, self._factor = 0, inf, -inf, inf, 0.0
+        self._is_reliable = True
         if self._meter and not measuring and (self._canaries or self._sentinels):
             self._until = min(self._until, self._meter.due_at)
         self._look_ahead()
@@ -112,7 +113,7 @@ class Routine(Stretch):
             self._weight, self._weighed = weight, step
         is_estimate = norms.estimated if norms else bool(norm)
         row = step, loss, rate, norm, None, (now - self.stepped_at) / stride, is_estimate, parts
-        self._rows.append((self._number, row))
+        self._rows.append((self._number, row if self._is_reliable else ordinary.without_estimate(row)))
         self._unseen.append((row, norms))
         self._step, self.stepped_at, self._size, self._given, self._trees = step, now, None, given, trees
         if self._forget:
@@ -166,7 +167,7 @@ class Routine(Stretch):
     def _look_ahead(self) -> bool:
         """Works out what is ordinary until the loss watch next changes its mind. Returns whether any step is left."""
         limits = ordinary.limits(self._setting.take, None if self._measuring else self._meter, bool(self._sentinels))
-        steps, self._least_loss, self._most_loss, self._most_size, self._factor = limits
+        steps, self._least_loss, self._most_loss, self._most_size, self._factor, self._is_reliable = limits
         self._left = min(steps, self._spare)
         self._spare -= self._left
         return self._left > 0

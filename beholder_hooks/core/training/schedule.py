@@ -36,7 +36,7 @@ class Schedule:
         self.slowed = False
         self.accounts = budget.accounts(options.overhead)
         self._intervals = intervals
-        self._windows, self._typical = Windows(1), budget.Typical()
+        self._windows, self._typical, self._plausible = Windows(1), budget.Typical(), budget.Plausible()
         self._pace = Pace(options, intervals.histogram) if options.histogram_every is None else None
         self._every_step = options.health == "every_step"
         self._budgeted = options.health == "auto" or options.histogram_every is None  # censuses follow the budget
@@ -118,10 +118,11 @@ class Schedule:
         rest = stopwatch.total + stopwatch.stall() - stopwatch.live - stopwatch.keyframe
         if plan.live:
             self.spend(Purpose.LIVE, now, self._typical(stopwatch.live + rest * (not measured and not plan.keyframe)))
-        if plan.keyframe and plan.charged:
-            self.spend(Purpose.KEYFRAME, now, stopwatch.keyframe + rest * (not measured))
-        if measured and plan.charged:
-            self.spend(Purpose.CENSUS, now, rest)
+        costs = {Purpose.KEYFRAME: stopwatch.keyframe + rest * (not measured)} if plan.keyframe else {}
+        for purpose, cost in (costs | ({Purpose.CENSUS: rest} if measured else {})).items():
+            cost = self._plausible((purpose, purpose is Purpose.CENSUS and bool(plan.census)), cost)
+            if plan.charged:
+                self.spend(purpose, now, cost)
 
     def spend(self, purpose: Purpose, now: float, seconds: float) -> None:
         self.accounts[purpose].spend(now, seconds)

@@ -20,8 +20,8 @@ class Sink(Protocol):
     def awaits_transfers(self) -> bool:
         """Whether a message is held back, until an `exchange` finds that its copies have arrived."""
 
-    def send(self, message: Message, transfers: Sequence[Transfer] = ()) -> None:
-        """`transfers` are the copies from a device that must arrive before the message is read."""
+    def send(self, message: Message, transfers: Sequence[Transfer] = ()) -> bool:
+        """False if it is dropped. `transfers` are the copies from a device that must arrive before it is read."""
 
     def exchange(self, take: int, step: int) -> Sequence[Reply]:
         """At every step: tells how far training has come, and collects the answers."""

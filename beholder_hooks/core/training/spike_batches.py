@@ -20,8 +20,8 @@ class SpikeBatches:
 
     def note_size(self) -> None:
         """At a census."""
-        if self._investigator and (batch := self._investigator.batch(0, 0)):
-            self._usual_size = max(batch.size, self._usual_size // 2)
+        if self._investigator and (size := self._investigator.batch_size()):
+            self._usual_size = max(size, self._usual_size // 2)
 
     def take(self, watch: LossWatch, age: int) -> None:
         """The watch's spike began `age` updates ago.

@@ -1,6 +1,7 @@
 """All that the training thread knows about one take, and how a finished capture becomes messages."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from beholder_hooks.core.data.readings import UPDATE_RATIO
 from beholder_hooks.core.data.section import Section
 from beholder_hooks.core.data.sources import GRADIENTS, SOURCES, source_of
 from beholder_hooks.core.data.table import Table
+from beholder_hooks.core.data.wording import listed
 from beholder_hooks.core.store.health_files import Chunk
 from beholder_hooks.core.training.canaries import Canaries
 from beholder_hooks.core.training.capture import Capture
@@ -29,7 +31,7 @@ from beholder_hooks.core.training.messages import (
     Ratios,
     Readings,
 )
-from beholder_hooks.core.training.plan import Depth
+from beholder_hooks.core.training.plan import Depth, Plan
 from beholder_hooks.core.training.ranks import Rank
 from beholder_hooks.core.training.schedule import Schedule
 from beholder_hooks.core.training.sink import Sink
@@ -59,6 +61,7 @@ class TakeState:
         self._updates = Updates()
         self._sources: set[str] = set()  # that any keyframe has had
         self._remarks: tuple[str, ...] = ()
+        self._withheld: dict[str, None] = {}  # the layers whose outputs have been
         self._keyframe: dict[str, Section] = {}  # the last one
 
     @property
@@ -105,7 +108,8 @@ class TakeState:
             census = self.examiner.with_signs(census, self._updates.pop_signs())
             self.canaries.choose(census, self._catalog)
             new = self.examiner.diagnose(census)
-            self._store_health(census, plan.charged)
+            capture.plan = replace(plan, is_precious=True) if new else plan
+            self._store_health(census, capture.plan)
             if not self.updates and not capture.queued:
                 self._schedule.size_up(census, self._clock.now())
         self._store_keyframe(capture)
@@ -130,13 +134,14 @@ class TakeState:
             ordered=self._catalog.ordered,
         )
 
-    def _store_health(self, census: Census, charged: bool) -> None:
-        self.census_step = census.step
+    def _store_health(self, census: Census, plan: Plan) -> None:
+        before, self.census_step = self.census_step, census.step
         if census.measures:
             rows = Chunk()
             rows.add(census, self._clock.wall())
-            self._sink.send(Pills(self.number, charged, rows))
-        self._store_readings(census.step, readings.of_census(census), charged)
+            if not self._sink.send(Pills(self.number, plan.charged, rows, is_precious=plan.is_precious)):
+                self.census_step = before
+        self._store_readings(census.step, readings.of_census(census), plan.charged)
 
     def _store_readings(self, step: int, figures: Mapping[str, float | np.ndarray], charged: bool) -> None:
         if figures:
@@ -147,12 +152,14 @@ class TakeState:
             return
         # A second one of the same step keeps the sections that it does not replace.
         self._keyframe = self._keyframe | sections if capture.step == self.keyframe_step else sections
-        self.keyframe_step = capture.step
-        keyframe = Keyframe(self.number, capture.plan.charged, capture.step, tuple(self._keyframe.values()))
-        self._sink.send(keyframe, capture.transfers())
+        plan, kept = capture.plan, tuple(self._keyframe.values())
+        keyframe = Keyframe(self.number, plan.charged, capture.step, kept, is_precious=plan.is_precious)
+        if self._sink.send(keyframe, capture.transfers()):  # or else a fault or the end of the run takes another
+            self.keyframe_step = capture.step
         self._sources.update(map(source_of, sections))
         remarks = (self._catalog.adapter.remark(source, source in self._sources) for source in SOURCES)
-        self._remarks = tuple(filter(None, remarks))
+        self._withheld |= dict.fromkeys(name.partition("/")[2] for name in capture.withheld())
+        self._remarks = tuple(filter(None, (*remarks, _about_withheld(list(self._withheld)))))
 
     def _store_histograms(self, census: Census, charged: bool) -> None:
         if self._schedule.allows_histograms(census, self.last_step, self._clock.now(), early=not charged):
@@ -169,3 +176,11 @@ class TakeState:
         if any(ratios.values()) or rate == 0:  # or else gradients are being accumulated
             self._store_readings(capture.step, {UPDATE_RATIO + name: ratio for name, ratio in ratios.items()}, charged)
         self._schedule.request(ratios=self._updates.since is not None)
+
+
+def _about_withheld(layers: list[str]) -> str:
+    if not layers:
+        return ""
+    return (
+        f"Activations that may be a copy of your data have no picture: {listed(layers)}. keep_inputs=True shows them."
+    )

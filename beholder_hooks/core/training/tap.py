@@ -1,5 +1,6 @@
 """Hands an adapter's activations to a capture."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -8,7 +9,7 @@ from beholder_hooks.core.data.options import Options
 from beholder_hooks.core.data.signs import Sign
 from beholder_hooks.core.data.sources import ACTIVATIONS
 from beholder_hooks.core.measure.tensors import Tensor, holding
-from beholder_hooks.core.training.capture import Capture
+from beholder_hooks.core.training.capture import Capture, Snapshot
 from beholder_hooks.core.training.guard import Guard
 from beholder_hooks.core.training.plan import Depth
 
@@ -21,6 +22,19 @@ class CaptureTap:
 
     def within(self, key: str) -> "CaptureTap":
         return CaptureTap(self._capture, self._options, self._guard, f"{self._prefix}{key}/")
+
+    def aside(self) -> "CaptureTap":
+        capture = copy.copy(self._capture)
+        capture.snapshots = {}
+        return CaptureTap(capture, self._options, self._guard, self._prefix)
+
+    def taken(self) -> dict[str, Snapshot]:
+        return self._capture.snapshots
+
+    def adopt(self, taken: dict[str, Snapshot]) -> None:
+        for snapshot in taken.values():
+            snapshot.note("from running the step again")
+        self._capture.snapshots.update(taken)
 
     @contextmanager
     def taking(self, name: str) -> Iterator[None]:

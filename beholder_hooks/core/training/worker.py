@@ -5,12 +5,11 @@ from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import groupby
-from operator import itemgetter
 from queue import Empty
 
-from beholder_hooks.core.data import trace, variance
+from beholder_hooks.core.data import variance
 from beholder_hooks.core.data.demand import Demand
+from beholder_hooks.core.data.ending import FINISHED
 from beholder_hooks.core.data.options import Options
 from beholder_hooks.core.data.problem import MOST_PROBLEMS, WRITING, Problem
 from beholder_hooks.core.data.section import Section
@@ -30,6 +29,7 @@ from beholder_hooks.core.training.messages import (
     Close,
     Described,
     Done,
+    Examples,
     Findings,
     Histograms,
     Keyframe,
@@ -44,6 +44,7 @@ from beholder_hooks.core.training.messages import (
 
 _STALL_SECONDS = 5.0
 _MANY_ROWS = 2000
+_LAST_ATTEMPTS = 3  # at what is still unwritten when the run ends
 _SLACK = 0.07  # a wake-up costs more than a poll, so a poll waits this long for a frame or a heartbeat to share one
 
 
@@ -62,9 +63,11 @@ class Worker:
         self._take, self._step, self._notes = -1, 0, Notes(0)
         self._traced = self._reached = (-1, 0)  # takes and steps
         self._bulk: deque[Bulk] = deque()
+        self._failed: list[Bulk] = []  # precious, and to be tried again at the next flush
         self._demand = Demand()
         self._problems: dict[Hashable, str] = {}
-        self._typical = budget.Typical()
+        self._typical, self._plausible = budget.Typical(), budget.Plausible()
+        self._ending = FINISHED
         self._closed_at: float | None = None
         self._poll_at = self._beat_at = self._flush_at = self._trace_at = 0.0
         self._moved_at, self._slowest = clock.now(), 0.0
@@ -81,21 +84,41 @@ class Worker:
             self._attempt(self._flush)
         self._recorder.stop()
         self._attempt(self._collect_trace)
-        for writer in self._writers.values():
-            self._attempt(writer.flush)
-        self._attempt(partial(self._write_status, ended=True))
+        ends = [each.flush if take == self._take else each.retire for take, each in self._writers.items()]
+        for _ in range(_LAST_ATTEMPTS):
+            failed, self._failed = self._failed, []
+            for message in failed:
+                self._write_bulk(message)
+            if all([*map(self._attempt, ends)]) and not self._failed:
+                break
+        any(self._attempt(partial(self._write_status, ended=True)) for _ in range(_LAST_ATTEMPTS))
         self._channel.drained.set()
         self._attempt(self._recorder.wait)
 
     def _receive(self, wait: bool) -> None:
+        """It takes only what is there now: a trainer that sends faster than we write must not keep us here."""
+        inbox, states = self._channel.inbox, self._channel.states
         with suppress(Empty):
-            message = self._channel.inbox.get(wait, self._idle_seconds())
-            while True:
-                if isinstance(message, Bulk):
+            for message in [inbox.get(wait, self._idle_seconds()), *(inbox.get_nowait() for _ in range(inbox.qsize()))]:
+                if (
+                    isinstance(message, Keyframe | Examples)
+                    and message.is_precious
+                    and not self._awaits_its_step(message)
+                ):
+                    self._bulk.appendleft(message)
+                elif isinstance(message, Bulk):
                     self._bulk.append(message)
                 elif message is not None:
                     self._attempt(partial(self._handle, message))
-                message = self._channel.inbox.get_nowait()
+        for key in [key for key in list(states) if key[0] in self._writers]:
+            if (state := states.pop(key, None)) is not None:
+                self._attempt(partial(self._handle, state))
+        if self._closed_at is not None:
+            self._channel.reported.set()
+
+    def _awaits_its_step(self, message: Keyframe | Examples) -> bool:
+        """A second keyframe of a step replaces the first, so it must not overtake that."""
+        return any(type(each) is Keyframe and each.step == message.step for each in self._bulk)
 
     def _idle_seconds(self) -> float:
         return max(min(self._poll_at, self._beat_at) - self._clock.now(), 0) + _SLACK
@@ -105,10 +128,9 @@ class Worker:
             case OpenTake():
                 self._open(message)
             case Findings():
-                self._trace_at = 0.0
-                self._writers[message.take].write_findings(message.findings)
-                if message.batch:
-                    self._writers[message.take].write_batch(message.step, message.batch)
+                if self._writers[message.take].note_findings(message.findings) or self._closed_at is not None:
+                    self._trace_at = 0.0
+                    self._writers[message.take].write_findings()
             case Described():
                 self._writers[message.take].write_setup(message.setup)
             case Notes():
@@ -116,17 +138,17 @@ class Worker:
                     self._poll_at = 0.0  # a recording may be waiting for a source
                 self._notes = message
             case Close():
-                self._step, self._closed_at = message.last_step, self._clock.now()
-                self._channel.reported.set()
+                self._step, self._closed_at, self._ending = message.last_step, self._clock.now(), message.ending
 
     def _open(self, message: OpenTake) -> None:
         if self._writers:
             self._step = message.previous_step
+            self._writers[self._take].status = replace(self._writers[self._take].status, rolled_back=True)
             self._attempt(partial(self._write_status, ended=True))
         self._writers[message.take] = TakeWriter(
             self._store, self._history, message.first_step, message.job, message.checkpoint
         )
-        self._take, self._step, self._beat_at = message.take, message.first_step, 0.0
+        self._take, self._step, self._beat_at, self._flush_at = message.take, message.first_step, 0.0, 0.0
 
     def _poll(self) -> None:
         now, intervals = self._clock.now(), self._intervals
@@ -159,9 +181,7 @@ class Worker:
         """The take and step that training has reached, if it has moved. In a `Routine` only its rows tell."""
         channel = self._channel
         told = [channel.progress.pop()] if channel.progress else []
-        if channel.rows:
-            take, row = channel.rows[-1]
-            self._traced = take, row[0]
+        self._traced = channel.trace.newest() or self._traced
         if told or self._traced > self._reached:
             self._reached = max(self._reached, self._traced, *told)
             return self._reached
@@ -173,6 +193,8 @@ class Worker:
             step=self._step,
             stalled=stalled,
             ended=ended,
+            ending=self._ending * ended,
+            wall_time=self._clock.wall(),
             slowed=notes.slowed,
             errors=tuple(dict.fromkeys((*notes.errors, *self._problems.values()))),
             sources=notes.sources,
@@ -204,10 +226,13 @@ class Worker:
 
     def _write_bulk(self, message: Bulk) -> None:
         started = self._clock.cpu()
-        self._attempt(partial(self._store_bulk, message))
+        if not self._attempt(partial(self._store_bulk, message)) and _is_tried_again(message):
+            return self._failed.append(message)
         purpose = Purpose.KEYFRAME if isinstance(message, Keyframe) else Purpose.CENSUS
-        seconds = self._clock.cpu() - started
-        self._channel.replies.append(Done(message.size, purpose if message.charged else None, seconds))
+        seconds = self._plausible(type(message).__name__, self._clock.cpu() - started)
+        self._channel.replies.append(
+            Done(message.size, purpose if message.charged else None, seconds, message.is_precious)
+        )
 
     def _store_bulk(self, message: Bulk) -> None:
         match message:
@@ -218,6 +243,8 @@ class Worker:
                     self._recorder.add_keyframe(
                         writer.name, message.step, message.sections, demand.recorded, demand.controls
                     )
+            case Examples():
+                self._writers[message.take].write_batch(message.step, message.batch)
             case Pills():
                 self._writers[message.take].add_health(message.rows)
             case Readings():
@@ -230,11 +257,9 @@ class Worker:
             self._history.other_bytes = self._events.bytes
 
     def _collect_trace(self) -> None:
-        waiting = self._channel.rows
-        rows = [waiting.popleft() for _ in range(len(waiting))]
+        tables = self._channel.trace.pop()
         self._receive(wait=False)  # their take may have been opened since we last looked
-        for take, own in groupby(rows, key=itemgetter(0)):
-            table = trace.table_of([row for _, row in own])
+        for take, table in tables.items():
             self._traced = take, table.span[1]
             if take in self._writers:
                 self._writers[take].add_trace(table)
@@ -243,23 +268,33 @@ class Worker:
         now, older = self._clock.now(), [take for take in self._writers if take != self._take]
         # Each piece of the trace costs a file, so while nobody looks it waits for several flushes.
         is_due = now >= self._flush_at and (self._demand.views or now >= self._trace_at)
-        if older or is_due or len(self._channel.rows) > _MANY_ROWS:
+        if (older and now >= self._flush_at) or is_due or len(self._channel.trace) > _MANY_ROWS:
             self._trace_at = now + self._intervals.trace
             self._attempt(self._collect_trace)
-        for take in () if self._bulk else older:
-            self._writers.pop(take).retire()
         if now >= self._flush_at:
             self._flush_at = now + self._intervals.flush
+            for take in older:
+                if self._attempt(self._writers[take].retire) and not (self._bulk or self._failed):
+                    del self._writers[take]
+            self._bulk.extendleft(reversed(self._failed))
+            self._failed = []
             self._writers[self._take].flush()
 
-    def _attempt(self, job: Callable[[], None]) -> None:
+    def _attempt(self, job: Callable[[], None]) -> bool:
         try:
             job()
         except Exception as error:
             self._tell(Problem.of(WRITING, "", error))
+            return False
+        return True
 
     def _tell(self, problem: Problem) -> None:
         if problem.cause not in self._problems and len(self._problems) < MOST_PROBLEMS:
             self._problems[problem.cause] = problem.message[:1000]
             # An exception's traceback keeps the message that failed alive.
             self._channel.replies.append(problem if self._options.strict else replace(problem, error=None))
+
+
+def _is_tried_again(message: Bulk) -> bool:
+    """The writer itself keeps health pills until they are written."""
+    return message.is_precious and isinstance(message, Keyframe | Examples)

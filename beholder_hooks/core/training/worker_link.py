@@ -3,6 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import replace
 
 from beholder_hooks.core.data.demand import Demand
 from beholder_hooks.core.data.finding import Finding
@@ -13,11 +14,23 @@ from beholder_hooks.core.files.folder import STORE, Folder
 from beholder_hooks.core.measure.backends import Transfer
 from beholder_hooks.core.store.recording import ENCODE_WAIT
 from beholder_hooks.core.training.clock import Clock
-from beholder_hooks.core.training.messages import Bulk, Channel, Close, Done, Findings, LiveFrame, Message, Reply
+from beholder_hooks.core.training.messages import (
+    Bulk,
+    Channel,
+    Close,
+    Done,
+    Examples,
+    Findings,
+    LiveFrame,
+    Message,
+    Reply,
+    State,
+)
 from beholder_hooks.core.training.worker import Worker
 
 MOST_QUEUED_BYTES = 48_000_000
-_RESERVED_BYTES = 8_000_000  # of those, for captures that will not come again: at a finding, and at close()
+_RESERVED_BYTES = 8_000_000  # of those, for precious messages
+_MOST_PRECIOUS_BYTES = 200_000_000  # however much else is waiting
 _MOST_FRAMES_IN_FLIGHT = 8
 _FIRST_POLL_WAIT, _CLOSE_WAIT, _FINDINGS_WAIT = 0.1, 10.0, 20.0
 
@@ -26,7 +39,8 @@ class WorkerLink:
     """Implements `Sink`."""
 
     def __init__(self, logdir: Folder, options: Options, clock: Clock) -> None:
-        self.queued_bytes = 0
+        self.queued_bytes = self._precious_bytes = 0
+        self._was_idle = True  # nothing was waiting when this step began, so all of its history is taken, however much
         self.channel = Channel()
         self._store, self._clock = logdir / STORE, clock
         self._patience = logdir.intervals.lease + _CLOSE_WAIT
@@ -41,9 +55,12 @@ class WorkerLink:
     def awaits_transfers(self) -> bool:
         return bool(self._in_flight)
 
-    def send(self, message: Message, transfers: Sequence[Transfer] = ()) -> None:
+    def send(self, message: Message, transfers: Sequence[Transfer] = ()) -> bool:
+        if isinstance(message, Findings) and message.batch:
+            self.send(replace(message, batch={}))
+            return self.send(Examples(message.take, False, message.step, message.batch, is_precious=True))
         if not self._admits(message):
-            return
+            return False
         if transfers or (self._in_flight and isinstance(message, Bulk | LiveFrame)):  # it must not overtake those
             self._in_flight.append((message, transfers))
             if not transfers:
@@ -54,16 +71,20 @@ class WorkerLink:
             self._started = True
             self._thread.start()
             self.channel.polled.wait(_FIRST_POLL_WAIT)  # so that stored controls hold from the first step
+        return True
 
     def exchange(self, take: int, step: int) -> Sequence[Reply]:
         channel = self.channel
         channel.progress.append((take, step))
         if self._in_flight:
             self._post_arrivals()
-        return self._replies() if channel.replies or channel.demand or self._own_replies else ()
+        channel.trace.pack_if_full()
+        replies = self._replies() if channel.replies or channel.demand or self._own_replies else ()
+        self._was_idle = not self.queued_bytes
+        return replies
 
     def trace(self, take: int, row: Row) -> None:
-        self.channel.rows.append((take, row))
+        self.channel.trace.rows.append((take, row))
 
     def speaks_of(self, finding: Finding) -> bool:
         return True
@@ -89,11 +110,13 @@ class WorkerLink:
 
     def _admits(self, message: Message) -> bool:
         if isinstance(message, Bulk):
-            size, room = message.size, MOST_QUEUED_BYTES - _RESERVED_BYTES * message.charged
-            if self.queued_bytes and self.queued_bytes + size > room:
+            size = message.size
+            has_room = self._was_idle or self.queued_bytes + size <= MOST_QUEUED_BYTES - _RESERVED_BYTES
+            if not (has_room or (message.is_precious and self._precious_bytes < _MOST_PRECIOUS_BYTES)):
                 self._own_replies.append(Problem(WRITING, f"drops some history: {self._store} cannot keep up"))
                 return False
             self.queued_bytes += size
+            self._precious_bytes += size * message.is_precious
         elif isinstance(message, LiveFrame):
             return sum(isinstance(each, LiveFrame) for each, _ in self._in_flight) < _MOST_FRAMES_IN_FLIGHT
         self._has_findings |= isinstance(message, Findings)
@@ -105,6 +128,10 @@ class WorkerLink:
             self._post(self._in_flight.popleft()[0])
 
     def _post(self, message: Message) -> None:
+        if isinstance(message, State):
+            was_waiting = self.channel.states.pop(key := (message.take, type(message)), None) is not None
+            self.channel.states[key] = message
+            return None if was_waiting else self.channel.inbox.put(None)
         if not isinstance(message, LiveFrame):
             return self.channel.inbox.put(message)
         now = self._clock.now()
@@ -120,6 +147,8 @@ class WorkerLink:
         for queue in (self.channel.demand, self.channel.replies):
             while queue:
                 replies.append(reply := queue.popleft())
-                self.queued_bytes -= reply.size if isinstance(reply, Done) else 0
+                if isinstance(reply, Done):
+                    self.queued_bytes -= reply.size
+                    self._precious_bytes -= reply.size * reply.was_precious
                 self._unanswered_since = None
         return replies

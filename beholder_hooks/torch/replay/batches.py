@@ -6,12 +6,13 @@ from typing import Any
 import torch
 
 from beholder_hooks.core.measure.vitals import Batch
-from beholder_hooks.core.store.batch_files import fitting
+from beholder_hooks.core.store.batch_files import MOST_ROWS, fitting
 from beholder_hooks.torch.backend import BACKEND
+from beholder_hooks.torch.replay.arguments import arguments_of, batch_size_of, is_computed, tensors_in
 from beholder_hooks.torch.replay.calls import Call
-from beholder_hooks.torch.replay.rerun import batch_size_of, inputs_of, named_tensors
+from beholder_hooks.torch.replay.values import is_plain
 
-_MOST_ROWS, _MOST_CULPRITS = 256, 8
+_MOST_CULPRITS = 8
 _DOMINANT = 0.8  # of the squared gradient at the model's output
 
 
@@ -20,35 +21,41 @@ def data_of(calls: Sequence[Call], call: Call) -> dict[str, Any]:
     size = batch_size_of(call)
     tensors: dict[str, Any] = {}
     for earlier in reversed(calls[: calls.index(call) + 1]):
-        data = {name: each for name, each in inputs_of(earlier).items() if id(each) not in earlier.computed}
+        data = {name: each for name, each, _ in arguments_of(earlier) if not is_computed(earlier, each)}
         tensors = data | tensors
         if data and not earlier.is_loss:
             break
     given = {each.data_ptr() for each in tensors.values()}
-    tensors |= {name: each for name, each in named_tensors({"batch": call.batch}) if each.data_ptr() not in given}
+    tensors |= {name: each for name, each, _ in tensors_in("batch", call.batch) if each.data_ptr() not in given}
     return {name: each for name, each in tensors.items() if each.shape[:1] == (size,)}
+
+
+def batch_size(calls: Sequence[Call]) -> int | None:
+    return next(map(batch_size_of, reversed(_trained(calls))), None)
 
 
 def batch_of(calls: Sequence[Call], most_bytes: int) -> Batch | None:
     """Of several batches, the one with the largest loss if that is known, or else the last."""
-    trained = [call for call in calls if call.returned] or calls
-    if not trained or not (size := batch_size_of(trained[-1])):
+    if not (size := batch_size(calls)):
         return None
-    if not most_bytes:
-        return Batch(size, (), 0, {})
-    call = max(reversed(trained), key=_badness)
-    size, data = batch_size_of(call) or size, {} if call.inputs_changed else data_of(calls, call)
-    data, room = fitting(data, most_bytes)
-    if not data:
-        return Batch(size, (), 0, {})
+    call = max(reversed(_trained(calls)), key=_badness)
+    size = batch_size_of(call) or size
     culprits = _culprits([each for each in calls if not each.is_loss and each.first_node <= call.first_node], size)
-    rows = list(dict.fromkeys([*culprits, *range(min(size, _MOST_ROWS))]))[: min(room, _MOST_ROWS)]
+    data, room = fitting({} if call.inputs_changed else data_of(calls, call), most_bytes)
+    if not data:
+        return Batch(size, tuple(culprits or range(min(size, MOST_ROWS))), len(culprits), {})
+    rows = list(dict.fromkeys([*culprits, *range(min(size, MOST_ROWS))]))[: min(room, MOST_ROWS)]
     arrays = {name: BACKEND.copy(each[rows], ()) for name, each in data.items()}
     return Batch(size, tuple(rows), min(len(culprits), len(rows)), arrays)
 
 
+def _trained(calls: Sequence[Call]) -> Sequence[Call]:
+    return [call for call in calls if call.returned] or calls
+
+
 def _badness(call: Call) -> float:
-    scalars = [each for each in (call.loss, *call.outputs) if isinstance(each, torch.Tensor) and not each.ndim]
+    given = call.loss, *(output.tensor for output in call.outputs.values())
+    scalars = [each for each in given if is_plain(each) and not each.ndim]
     return scalars[0].item() if scalars else -torch.inf
 
 

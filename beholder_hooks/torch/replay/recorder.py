@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from math import isfinite
 from types import CodeType, FrameType
 from typing import Any
 
@@ -18,10 +19,12 @@ from torch._C import _current_graph_task_id
 from torch._C._autograd import _get_sequence_nr
 from torch.compiler import is_compiling, is_dynamo_compiling
 
+from beholder_hooks.core.measure import source_lines
 from beholder_hooks.torch import dynamo
 from beholder_hooks.torch.global_hook import DirectObserver
-from beholder_hooks.torch.replay import source_lines
-from beholder_hooks.torch.replay.calls import MOST_VALUES, Call, outputs_of, random_state
+from beholder_hooks.torch.replay import backward_start, values
+from beholder_hooks.torch.replay.calls import MOST_VALUES, Call, Output, outputs_of, random_state
+from beholder_hooks.torch.replay.graph import Graph
 from beholder_hooks.torch.replay.pattern import MODULE_CALL, Pattern
 from beholder_hooks.torch.tracing import is_tracing, is_tracing_on_host
 from beholder_hooks.torch.tree import places, unwrapped
@@ -32,11 +35,12 @@ _KEY = "beholder"  # in a module's table of hooks, for the length of one call
 
 
 class CallRecorder:
-    def __init__(self, roots: list[Any], on_call: Callable[[], None]) -> None:
+    def __init__(self, roots: list[Any], on_call: Callable[[], None], on_bad_loss: Callable[[Any], None]) -> None:
         self._calls: list[Call] = []
         self.earlier: deque[list[Call]] = deque(maxlen=_EARLIER_STEPS)  # on a device, whose losses arrive late
         self.batch: Any = None
-        self._roots, self._on_call = roots, on_call
+        self.last_pass = 0  # autograd's next number when the latest backward pass began
+        self._roots, self._on_call, self._on_bad_loss = roots, on_call, on_bad_loss
         self._watched: set[int] = set()
         self._device, self._device_type, self._on_device = torch.device("cpu"), "cpu", False
         self._users: set[CodeType] = set()  # functions that call the model and are the user's own
@@ -45,7 +49,8 @@ class CallRecorder:
         self._one_call = True  # a step has never been seen to make more
         self._inputs_only = False  # in this step
         self._running: Call | None = None
-        self._steps = self._count = self._bytes = 0
+        self._steps = self._count = 0
+        self._sizes: list[int] = []  # of the calls, in a step that makes several
         self._finish = _Transient(self._after)
         self._pattern: Pattern | None = None  # of the last call, if only its inputs were kept
         self._loss: Any = None  # the first of this step
@@ -53,6 +58,7 @@ class CallRecorder:
         self._observer = DirectObserver(self._before)
         self._may_return = not self._observer.gave_way
         self._survey()
+        backward_start.listen(self._before_backward)
 
     @property
     def calls(self) -> list[Call]:
@@ -87,8 +93,9 @@ class CallRecorder:
                 return
         self._one_call &= self._count <= 1
         if self._on_device:
-            self.earlier.appendleft([call.inputs_only() for call in self.calls[-2:] if call.size < _MOST_BYTES])
+            self._keep_inputs_of(self.calls[-2:])
         self._calls, self._pattern, self._loss, self.batch, self._count = [], None, None, None, 0
+        self._sizes = []
         self._surveying = not steps & (steps - 1) or not steps % _STEPS_BETWEEN_SURVEYS
         self._inputs_only = self._one_call and not thorough and not self._surveying
         if self._surveying:
@@ -102,10 +109,43 @@ class CallRecorder:
             self._observer.resume()
 
     def stop(self) -> None:
-        self._may_return = False
+        self._may_return = self._on_device = False
+        backward_start.stop_listening(self._before_backward)
         self.forget(thorough=True)
         self.earlier.clear()
         self._observer.leave()
+
+    def _keep_inputs_of(self, calls: list[Call]) -> None:
+        self.earlier.appendleft([call.inputs_only().compact() for call in calls])
+        room = _MOST_BYTES
+        for step in self.earlier:
+            if (room := room - sum(call.size for call in step)) < 0:
+                step.clear()
+
+    def _before_backward(self, loss: Any) -> None:
+        if self._is_inert() or _current_graph_task_id() != -1:
+            return
+        self.last_pass = _get_sequence_nr()
+        try:
+            if type(loss) is not Tensor and values.is_distributed(loss):
+                return
+            if not loss.is_cpu:
+                self._keep_graph(loss)
+                return
+            if loss.numel() != 1 or isfinite(loss.item()):
+                return
+        except Exception:  # we are inside the user's backward(), and can do without this loss
+            return
+        self._on_bad_loss(loss)
+
+    def _keep_graph(self, loss: Any) -> None:
+        """Asking a device for the loss would be a wait. So we hold on to what the loss function has saved."""
+        own = [call for call in self._calls if not call.is_loss]
+        if own and own[-1].graph is None and own[-1].last_node is not None and loss.numel() == 1:
+            graph = Graph(loss, lambda node: not any(call.made(node) for call in own), MOST_VALUES)
+            for call in self._calls:
+                if call.graph is None and any(map(call.made, graph.reached)):
+                    call.graph, call.loss = graph, loss.detach() if call.loss is None else call.loss
 
     def _survey(self) -> None:
         modules = (place.module for root in self._roots for place in places(root))
@@ -177,25 +217,31 @@ class CallRecorder:
             self._observer.resume()
         try:
             call.last_node = _get_sequence_nr()
+            call.outputs = outputs = {}
             for suffix, tensor in (("", output),) if type(output) is Tensor else outputs_of(output):
-                if (node := tensor.grad_fn) is not None and tensor.numel() <= MOST_VALUES:
-                    node.register_prehook(partial(call.returned.__setitem__, (suffix, tensor.output_nr)))
-                    call.outputs += (tensor.detach(),)
+                if (node := tensor.grad_fn) is not None:
+                    is_kept = tensor.numel() <= MOST_VALUES and (type(tensor) is Tensor or values.is_plain(tensor))
+                    kept = tensor.detach() if is_kept else None
+                    outputs[suffix] = Output(kept, tensor._version, node._sequence_nr())
+                    if kept is not None:
+                        node.register_prehook(partial(call.returned.__setitem__, (suffix, tensor.output_nr)))
             if self._surveying and not self._draws and call.random is not None:
                 self._draws = not all(map(_is_same, call.random, random_state(self._device)))
             if output is not None:
                 self.calls.append(call)
-            if self._count > 1:
+            if self._count > 1 or not self._one_call:
                 self._trim()
         except Exception:  # as above
             return
 
     def _trim(self) -> None:
         """The earliest batches of a long accumulation go."""
-        self._bytes = self.calls[-1].size + (self.calls[0].size if self._count == 2 else self._bytes)
-        while self._bytes > _MOST_BYTES and len(self.calls) > 1 and self.calls[0].returned:
-            self._bytes -= self.calls.pop(0).size
-        if self._bytes > _MOST_BYTES and len(self.calls) > 1:  # as in an evaluation without no_grad()
+        calls = self.calls
+        # The call before is counted again, because its loss has come since.
+        self._sizes[-1:] = [call.compact().size for call in calls[max(len(self._sizes) - 1, 0) :]]
+        while sum(self._sizes) > _MOST_BYTES and len(calls) > 1 and calls[0].returned:
+            del calls[0], self._sizes[0]
+        if sum(self._sizes) > _MOST_BYTES and len(calls) > 1:  # as in an evaluation without no_grad()
             self._observer.pause()
 
     def _detach(self, module: Any) -> None:

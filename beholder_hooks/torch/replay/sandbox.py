@@ -1,38 +1,59 @@
 """Runs a module so that nothing of it is left afterwards: no weight, buffer, gradient, attribute or random state.
 
 The module gets stand-ins for its parameters, which share their memory but not their gradients or hooks. Any other
-tensor that it writes to is copied first, and put back.
+tensor that it writes to is copied first, and put back. In a child process that only keeps one replay from the next.
 """
 
-import random
 import warnings
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 import torch.utils.checkpoint
 from torch import nn
 from torch.utils.weak import WeakIdKeyDictionary
 
+from beholder_hooks.core.measure.model_state import Undo, Unrestorable, saved_container, state_kept, unchanging
 from beholder_hooks.torch import dynamo
 from beholder_hooks.torch.replay.calls import Call
+from beholder_hooks.torch.replay.origins import ObstacleError
 
 _MOST_COPIED_VALUES = 1_000_000  # of a buffer. A copy is safe even from writes that torch does not declare.
 
 
+class _Torch:
+    """Implements `model_state.Framework`."""
+
+    entries = frozenset({"forward", "backward", "setup_context"})
+
+    def is_layer(self, thing: Any) -> bool:
+        return isinstance(thing, nn.Module)
+
+    def saved(self, thing: Any) -> Undo | None:
+        if isinstance(thing, torch.Generator):
+            return partial(thing.set_state, thing.get_state())
+        return unchanging if isinstance(thing, torch.Tensor) else None  # `protect` hears of each write
+
+
 class Sandbox:
-    def __init__(self, module: Any, call: Call) -> None:
+    def __init__(self, module: Any, call: Call, weights: Mapping[int, Any], is_in_child: bool) -> None:
+        """`weights` are the values that parameters are to have, by their ids."""
         self.stand_ins: dict[int, Any] = {}  # by the id of the parameter
-        self._module, self._call = module, call
+        self._module, self._call, self._weights, self._is_in_child = module, call, weights, is_in_child
         self._own = WeakIdKeyDictionary()  # storages that were made in here
         self._undo = ExitStack()
 
     @contextmanager
     def entered(self) -> Iterator[None]:
         with self._undo as undo:
+            try:
+                if not self._is_in_child:
+                    undo.enter_context(state_kept(_Torch(), self._module, (self._call.args, self._call.kwargs)))
+            except Unrestorable as error:
+                raise ObstacleError(f"the model cannot safely be run again: {error}") from None
             undo.enter_context(warnings.catch_warnings())
             warnings.simplefilter("ignore")
             undo.enter_context(dynamo.eagerly())
@@ -51,20 +72,15 @@ class Sandbox:
     def own(self, tensor: Any) -> None:
         self._own[tensor.untyped_storage()] = True
 
-    def owns(self, tensor: Any) -> bool:
-        return tensor.untyped_storage() in self._own
-
     def protect(self, written: Any) -> None:
         """Before an operation changes a tensor or draws from a generator."""
         if isinstance(written, torch.Generator):
             self._undo.callback(written.set_state, written.get_state())
-        elif written.layout != torch.strided or not self.owns(written):
+        elif written.layout != torch.strided or written.untyped_storage() not in self._own:
             self._undo.callback(_put_back, written.data, written.detach().clone())
 
     def _rewind_random_state(self) -> None:
         undo, device = self._undo, self._call.device
-        undo.callback(random.setstate, random.getstate())
-        undo.callback(np.random.set_state, np.random.get_state())
         undo.callback(torch.set_rng_state, torch.get_rng_state())
         generators = torch.get_device_module(device)
         if device.type != "cpu":
@@ -79,9 +95,7 @@ class Sandbox:
         attributes = vars(module)
         for container in (attributes, *attributes.values()):
             if isinstance(container, dict | list | set | deque):
-                self._undo.callback(
-                    _refill, container, list(container.items() if isinstance(container, dict) else container)
-                )
+                self._undo.callback(saved_container(container))
         if isinstance(module, torch.jit.ScriptModule):
             return
         attributes.pop("_compiled_call_impl", None)
@@ -89,7 +103,8 @@ class Sandbox:
             attributes["log"] = lambda *arguments, **keywords: None
         for name, parameter in module._parameters.items():
             if type(parameter) is nn.Parameter:
-                stand_in = nn.Parameter(parameter.data, parameter.requires_grad)
+                values = self._weights.get(id(parameter), parameter.data).to(parameter.device)
+                stand_in = nn.Parameter(values, parameter.requires_grad)
                 vars(stand_in).update(vars(parameter))
                 module._parameters[name] = self.stand_ins.setdefault(id(parameter), stand_in)
         for name, buffer in module._buffers.items():
@@ -105,19 +120,3 @@ def _checkpoint(function: Any, preserve_rng_state: bool, *arguments: Any) -> Any
 
 def _put_back(tensor: Any, values: Any) -> None:
     tensor.copy_(values)
-
-
-def _refill(container: Any, items: list[Any]) -> None:
-    now = list(container.items() if isinstance(container, dict) else container)
-    pairs = zip(now, items, strict=False)
-    if len(now) != len(items) or not all(_same(a, b, isinstance(container, dict)) for a, b in pairs):
-        container.clear()
-        if isinstance(container, dict):
-            for key, value in items:
-                container[key] = value
-        else:
-            (container.update if isinstance(container, set) else container.extend)(items)
-
-
-def _same(a: Any, b: Any, are_pairs: bool) -> bool:
-    return a[0] is b[0] and a[1] is b[1] if are_pairs else a is b

@@ -14,7 +14,13 @@ _CHECKED = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 
 def is_plain(tensor: Any) -> bool:
-    return isinstance(tensor, torch.Tensor) and tensor.layout == torch.strided and not tensor.is_nested
+    """Dense, and this rank's own: an operation on a distributed tensor may wait for the other ranks."""
+    is_dense = isinstance(tensor, torch.Tensor) and not is_distributed(tensor) and tensor.layout == torch.strided
+    return is_dense and not tensor.is_nested
+
+
+def is_distributed(tensor: Any) -> bool:
+    return type(tensor).__module__.startswith("torch.distributed")
 
 
 def bad_value(tensor: Any) -> str:
@@ -24,7 +30,7 @@ def bad_value(tensor: Any) -> str:
 
 
 def extremes(tensor: Any) -> tuple[float, float]:
-    if isinstance(tensor, torch.Tensor) and tensor.is_sparse:
+    if isinstance(tensor, torch.Tensor) and not is_distributed(tensor) and tensor.is_sparse:
         tensor = tensor._values()
     if not is_plain(tensor) or tensor.dtype not in _CHECKED or not tensor.numel() or tensor.is_meta:
         return 0.0, 0.0
@@ -35,6 +41,16 @@ def extremes(tensor: Any) -> tuple[float, float]:
 def is_mask(tensor: Any) -> bool:
     """An additive one: nothing but 0 and -inf."""
     return bool(((tensor == 0) | (tensor == -inf)).all())
+
+
+def is_masked(tensor: Any) -> bool:
+    """Its only non-finite value is -inf, which a mask may have put there."""
+    low, high = extremes(tensor)
+    return low == -inf and high < inf
+
+
+def is_harmful(tensor: Any) -> bool:
+    return bool(bad_value(tensor)) and not is_masked(tensor)
 
 
 def first_bad(tensor: Any) -> tuple[int, ...]:

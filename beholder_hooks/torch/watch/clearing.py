@@ -26,6 +26,7 @@ _VALUES = 64
 class Clearing:
     def __init__(self, optimizer: str) -> None:
         self.due = 1  # from this step of the optimizer on, `stepped` has something to do
+        self.has_looked = False  # a gradient has been followed through enough steps
         self._optimizer = optimizer
         self._steps_left = 0
         self._probes: list[_Probe] = []
@@ -39,6 +40,7 @@ class Clearing:
                 probe.stepped(step)
             if not self._steps_left or all(len(probe.left) + self._steps_left < _ENOUGH for probe in self._probes):
                 self._finished += (probe for probe in self._probes if len(probe.left) >= _ENOUGH)
+                self.has_looked |= any(probe.passes >= _ENOUGH for probe in self._probes)
                 self.stop()
         elif not is_tracing():
             names = [name for name, each in held.items() if _is_readable(each.grad) and each.requires_grad]
@@ -68,7 +70,7 @@ class _Probe:
     """One parameter's gradient, from each step of the optimizer to the next."""
 
     def __init__(self, name: str, parameter: Any) -> None:
-        self.name = name
+        self.name, self.passes = name, 0
         self.left: list[tuple[int, Any]] = []  # each step that may have had leftovers, and whether it did
         self._parameter = parameter
         self._begin()
@@ -107,7 +109,7 @@ class _Probe:
 
     def _after_pass(self) -> None:
         """`torch.autograd.grad` calls the hook before, but not this one."""
-        self._added = self._is_left is not None
+        self._added, self.passes = self._is_left is not None, self.passes + 1
 
 
 def _is_readable(gradient: Any) -> bool:

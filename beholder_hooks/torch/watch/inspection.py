@@ -9,6 +9,7 @@ from beholder_hooks.core.data.finding import DOUBLE_ACTIVATION, EVAL_MODE, UNREG
 from beholder_hooks.core.data.signs import Probabilities, Sign, Watched
 from beholder_hooks.torch.global_hook import Observer
 from beholder_hooks.torch.watch import loss_inputs
+from beholder_hooks.torch.watch.branches import Branches
 from beholder_hooks.torch.watch.inputs import FirstInput
 from beholder_hooks.torch.watch.modes import Modes
 from beholder_hooks.torch.watch.outsiders import Outsiders
@@ -22,7 +23,7 @@ class Inspection:
         self, modules: Mapping[int, tuple[str, Any]], parameters: Mapping[str, Any], outsiders: Outsiders, hooks: bool
     ) -> None:
         """`modules` are the model's, each with its name, by their ids."""
-        self.losses_left = _MOST_LOSSES
+        self.losses_left, self.branches = _MOST_LOSSES, Branches()
         self._modules, self._parameters, self._outsiders = modules, parameters, outsiders
         self._modes, self._input = Modes(), FirstInput()
         self._strays = Strays(modules, set(map(id, parameters.values())))
@@ -68,6 +69,7 @@ class Inspection:
                 self._strays.see(module)
                 return
             self._kinds.update((EVAL_MODE, UNSCALED_INPUT))
+            self.branches.see(module, inputs)
             self._modes.see(found[0], module, output)
             if not self._input.done and (module._parameters or module._buffers) and "parametrizations" not in found[0]:
                 with torch._C._DisableTorchDispatch():  # selective checkpointing replays the operations that it counts

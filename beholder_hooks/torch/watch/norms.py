@@ -1,22 +1,14 @@
 """The norm of each of a step's gradients, in one call to torch and with no wait for a device."""
 
 from collections.abc import Collection, Mapping, Sequence
-from functools import lru_cache
-from math import hypot, prod, sqrt
+from math import hypot, sqrt
 from typing import Any
 
 import torch
 
-from beholder_hooks.core.data.layout import Shape
 from beholder_hooks.core.data.sources import GRADIENTS
 from beholder_hooks.torch.backend import HostCopy
 from beholder_hooks.torch.tree import is_flat_shard
-
-_ALWAYS_READ = 2_000_000  # values of the whole model
-_SECONDS_FOR_A_VALUE = 4e-10  # on a CPU. A device reads them all in less time than its optimizer takes.
-_WHOLE, _RUN = 16_384, 16  # values
-# Each run is a miss of the cache. A gradient gets its share of them all, within these bounds, and an embedding more.
-_ALL_RUNS, _FEWEST_RUNS, _MOST_RUNS, _TALL_RUNS = 12_000, 256, 2048, 8192
 
 
 class Measured:
@@ -99,11 +91,10 @@ class GradientNorms:
     def __init__(self, parameters: Mapping[str, Any]) -> None:
         self._names, self._parameters = tuple(parameters), tuple(parameters.values())
         self._count = 0  # of the gradients for which the rest was worked out
-        self._is_whole = self._samples = False  # each is dense, and no shard; the large ones are sampled
-        self._runs = _FEWEST_RUNS
+        self._is_whole = False  # each is dense, and no shard
         self._dtype: Any = None
 
-    def measure(self, seconds: float, scale: Any) -> Measured | None:
+    def measure(self, scale: Any) -> Measured | None:
         names, gradients = self._names, [each.grad for each in self._parameters]
         present = [each for each in gradients if each is not None]
         if len(present) < len(gradients):
@@ -111,52 +102,27 @@ class GradientNorms:
         if not present or present[0].is_xla or present[0].is_meta:
             return None
         if len(present) != self._count:
-            self._size_up(present, seconds)
+            self._size_up(present)
         factors = None
-        if self._samples or not self._is_whole:
+        if not self._is_whole:
             pairs = zip(self._parameters, gradients, strict=True)
-            parts = [self._part(parameter, gradient) for parameter, gradient in pairs if gradient is not None]
+            parts = [_part(parameter, gradient) for parameter, gradient in pairs if gradient is not None]
             present, factors = [part for part, _ in parts], [factor for _, factor in parts]
         norms = torch._foreach_norm(present) if self._dtype is None else torch._foreach_norm(present, 2, self._dtype)
         return Measured(names, norms, factors if factors and max(factors) > 1 else None, scale)
 
-    def _size_up(self, gradients: list[Any], seconds: float) -> None:
-        self._count, values = len(gradients), sum(each.numel() for each in gradients if each.is_cpu)
-        self._samples = values > max(_ALWAYS_READ, seconds / _SECONDS_FOR_A_VALUE)
-        large = sum(each.numel() > _WHOLE for each in gradients)
-        self._runs = min(max(_ALL_RUNS // (large or 1), _FEWEST_RUNS), _MOST_RUNS)
+    def _size_up(self, gradients: list[Any]) -> None:
+        self._count = len(gradients)
         dense = all(type(each) is torch.Tensor and each.layout == torch.strided for each in gradients)
         self._is_whole = dense and not any(map(is_flat_shard, self._parameters))
         sizes = {8 if each.is_complex() else each.element_size() for each in gradients}
         self._dtype = torch.float32 if min(sizes) < 4 and max(sizes) <= 4 else None  # a half's norm would overflow
 
-    def _part(self, parameter: Any, gradient: Any) -> tuple[Any, float]:
-        """What is read of a gradient, and how many times larger the whole one's norm is likely to be."""
-        if self._is_whole and gradient.numel() <= _WHOLE:
-            return gradient, 1.0
-        whole = gradient.numel() * (torch.distributed.get_world_size() if is_flat_shard(parameter) else 1)
-        values = getattr(gradient, "_local_tensor", gradient)
-        if values.layout != torch.strided:
-            return values.coalesce()._values() if values.is_sparse else values.values(), 1.0
-        if self._samples and values.is_cpu and values.numel() > _WHOLE:
-            values = _runs(values, _TALL_RUNS if values.ndim > 1 and len(values) > _TALL_RUNS else self._runs)
-        return values, sqrt(whole / values.numel()) if values.numel() else 1.0
 
-
-def _runs(values: Any, most: int) -> Any:
-    """A copy, because torch takes twice as long over the norm of a view with gaps."""
-    layout = _layout_of_runs(values.shape, values.stride(), most)
-    return values if layout is None else values.as_strided(*layout).contiguous()
-
-
-@lru_cache(maxsize=1024)
-def _layout_of_runs(shape: Shape, strides: Shape, most: int) -> tuple[Shape, Shape] | None:
-    """A few neighbours from each of many rows, at a column that moves on: rows and columns differ a lot in size."""
-    size = prod(shape)
-    if sum((length - 1) * stride for length, stride in zip(shape, strides, strict=True)) != size - 1:
-        return None  # its memory has gaps
-    count = min(most, size // (4 * _RUN))
-    width = size // shape[0]
-    rows = size // count // width  # between two runs; a stride of nearly whole rows would keep to a few columns
-    stride = rows * width + max(width // count, 1) if rows and width > _RUN else size // count | 1
-    return ((size - _RUN) // stride + 1, _RUN), (stride, 1)
+def _part(parameter: Any, gradient: Any) -> tuple[Any, float]:
+    """What this rank has of a gradient, and how many times larger the whole one's norm is likely to be."""
+    whole = gradient.numel() * (torch.distributed.get_world_size() if is_flat_shard(parameter) else 1)
+    values = getattr(gradient, "_local_tensor", gradient)
+    if values.layout != torch.strided:
+        return values.coalesce()._values() if values.is_sparse else values.values(), 1.0
+    return values, sqrt(whole / values.numel()) if values.numel() else 1.0

@@ -1,6 +1,6 @@
 """Puts together what the optimizers, the gradients and the forward pass tell of a step."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -12,9 +12,10 @@ from beholder_hooks.core.measure import losses
 from beholder_hooks.core.measure.tensors import Tensor, holding
 from beholder_hooks.core.measure.vitals import Figure, Norms, UsualRate, Vitals
 from beholder_hooks.torch.deepspeed_lookup import Lookup
-from beholder_hooks.torch.replay.loss_graph import loss_in_progress
+from beholder_hooks.torch.replay.running_pass import loss_in_progress
 from beholder_hooks.torch.scaling import Scaling
 from beholder_hooks.torch.tree import is_compiled, joined, places
+from beholder_hooks.torch.watch.branches import Branches
 from beholder_hooks.torch.watch.inspection import Inspection
 from beholder_hooks.torch.watch.norms import Applied, GradientNorms, Measured, Told
 from beholder_hooks.torch.watch.optimizers import Known, Optimizers, UsualSteps, highest, rate_of
@@ -30,7 +31,7 @@ class TorchVitals(Vitals):
         self._parameters: dict[str, Any] = {}
         self._gradient_norms = GradientNorms({})
         self._inspection: Inspection | None = None
-        self._outsiders = Outsiders()
+        self._outsiders, self._branches = Outsiders(), Branches()
         self._checks, self._step = False, 0  # a forecast
         self._steps_after_update = self._was_told = False  # of late
         # Since the last update:
@@ -55,6 +56,11 @@ class TorchVitals(Vitals):
         first = next((each for each in self._built() if each.requires_grad), None)
         return None if first is None else Tensor(GRADIENTS, holding(None), owner=holding(first))
 
+    def with_branches(self, first: Tensor, second: Tensor) -> Callable[[], Any] | None:
+        if self._deepspeed.find() or not (first.owner and second.owner):
+            return None
+        return self._branches.reader(first.owner(), second.owner())
+
     def size(self) -> tuple[int, int]:
         sizes = [each.numel() for each in self._built() if each.requires_grad]
         return len(sizes), sum(sizes)
@@ -77,14 +83,14 @@ class TorchVitals(Vitals):
         if self._inspection is not None and self._inspection.losses_left > 0:
             self._inspection.see_loss(loss_in_progress())
 
-    def measure(self, seconds: float) -> None:
+    def measure(self) -> None:
         if (deepspeed := self._deepspeed.find()) is not None:  # its scheduler steps before we hear of it again
             self._engine_rate, self._scale = rate_of(deepspeed.engine.optimizer), deepspeed.loss_scale()
             return
         first = next(iter(self._parameters.values()), None)
         scale, is_carried = self._scaling.scale_of(first)
         self._scale = None if scale is None else losses.figure_of(scale)
-        self._norms = self._gradient_norms.measure(seconds, scale if is_carried else None)
+        self._norms = self._gradient_norms.measure(scale if is_carried else None)
 
     def end_step(self, step: int) -> tuple[Figure | None, Figure | None, Norms | None]:
         stepped, scale, is_before_step = self._stepped, self._scale, self._passed or not self._stepped
@@ -130,14 +136,13 @@ class TorchVitals(Vitals):
     def signs(self) -> list[Sign]:
         inspection, ours = self._end_inspection(), self._optimizers.ours
         signs: list[Sign] = [*self._outsiders.signs(), *(sign for each in ours for sign in each.clearing.signs())]
+        self._branches = inspection.branches if inspection else self._branches
         trained = {name for name, each in self._parameters.items() if each.requires_grad}
         if self._optimizers.has_stepped and ours:
             held = {name for each in ours for name in each.held}
             trained &= held
-            signs += (
-                Held(weights=frozenset(f"{WEIGHTS}/{name}" for name in held), optimizers=len(ours)),
-                Watched(kinds=frozenset({NOT_CLEARED})),
-            )
+            signs.append(Held(weights=frozenset(f"{WEIGHTS}/{name}" for name in held), optimizers=len(ours)))
+            signs += [Watched(kinds=frozenset({NOT_CLEARED}))] * any(each.clearing.has_looked for each in ours)
         return signs + list(inspection.signs(trained) if inspection else ())
 
     def settings(self) -> Mapping[str, Any]:

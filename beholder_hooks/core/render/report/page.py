@@ -19,10 +19,9 @@ def fragment(reports: Sequence[Report], most_layers: int) -> Html:
 
 def _parts(report: Report, most_layers: int) -> Iterator[Html]:
     table = report.table
-    mood = "bad" if report.findings else "good" if report.whole and report.coverage.checked else "unsure"
+    mood = "bad" if report.findings else "good" if report.is_conclusive else "unsure"
     yield tag("h1", report.name, " ", tag("span", report.verdict, class_=f"verdict {mood}"))
-    state = "ended" if report.ended else "not ended: still running, or killed"
-    yield tag("p", f"{step_range(*report.steps).capitalize()}; {state}.", class_="notes")
+    yield tag("p", f"{step_range(*report.steps).capitalize()}. {report.ending.sentence}", class_="notes")
     yield from (tag("p", f"Note: {problem}", class_="problem") for problem in report.problems)
     yield from map(_finding, report.findings)
     yield from (tag("p", sentence, class_="notes") for sentence in report.coverage.sentences)

@@ -1,4 +1,4 @@
-"""Listens to a method of one object, for what a trainer tells no callback."""
+"""Stands in for a method of one object: to hear what a trainer tells no callback, or to hold back a save."""
 
 from collections.abc import Callable
 from functools import update_wrapper
@@ -10,7 +10,8 @@ _NONE = object()
 class Interception:
     """Stands in for `owner.name` until `remove()`. Arguments, results and exceptions pass through unchanged.
 
-    `before` and `after` must not raise. A pickle or a deep copy of the owner gets the method without us.
+    The method is left out unless `only_if` holds. None of the functions may raise.
+    A pickle or a deep copy of the owner gets the method without us.
     """
 
     def __init__(
@@ -20,16 +21,26 @@ class Interception:
         *,
         before: Callable[[], None] | None = None,
         after: Callable[[Any], None] | None = None,
+        on_error: Callable[[BaseException], None] | None = None,
+        only_if: Callable[[], bool] | None = None,
     ) -> None:
         self._owner, self._name, self._before, self._after = owner, name, before, after
+        self._on_error, self._only_if = on_error, only_if
         self._method, self._shadowed = getattr(owner, name), vars(owner).get(name, _NONE)
         update_wrapper(self, self._method, updated=())
         vars(owner)[name] = self
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        if self._only_if is not None and not self._only_if():
+            return None
         if self._before is not None:
             self._before()
-        result = self._method(*arguments, **keywords)
+        try:
+            result = self._method(*arguments, **keywords)
+        except BaseException as error:
+            if self._on_error is not None:
+                self._on_error(error)
+            raise
         if self._after is not None:
             self._after(result)
         return result
@@ -39,7 +50,7 @@ class Interception:
 
     def remove(self) -> None:
         """If the method has been wrapped again since, we stay in that chain and do nothing."""
-        self._before = self._after = None
+        self._before = self._after = self._on_error = self._only_if = None
         attributes = vars(self._owner)
         if attributes.get(self._name) is self:
             del attributes[self._name]

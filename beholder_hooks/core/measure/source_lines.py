@@ -1,14 +1,14 @@
 """Which line of whose code is running."""
 
+import linecache
+import sys
 import sysconfig
 from functools import lru_cache
 from pathlib import Path
 from types import CodeType, FrameType
 
-import torch
-
 Line = tuple[str, int]  # path and number
-_OURS, _TORCH = (f"{Path(path).parents[up]}" for path, up in ((__file__, 2), (torch.__file__, 0)))
+_OURS = Path(__file__).parents[2]
 _PYTHON = sysconfig.get_path("stdlib")
 _PLUMBING, _LIBRARY, _USER = range(3)
 
@@ -30,10 +30,23 @@ def text(line: Line | None) -> str:
     return f"{line[0]}:{line[1]}" if line else ""
 
 
+def code(line: Line | None) -> str:
+    return linecache.getline(*line).strip()[:200] if line else ""
+
+
+def is_users(frame: FrameType) -> bool:
+    return _owner(frame.f_code.co_filename) == _USER
+
+
+def is_plumbing(frame: FrameType) -> bool:
+    """Whether it is of torch, of Python itself or of ours."""
+    return _owner(frame.f_code.co_filename) == _PLUMBING
+
+
 @lru_cache(maxsize=4096)
 def _owner(path: str) -> int:
-    file = Path(path)
-    if path.startswith(("<frozen", "<eval_with_key")) or file.is_relative_to(_OURS) or file.is_relative_to(_TORCH):
+    file, torch = Path(path), getattr(sys.modules.get("torch"), "__path__", [_OURS])[0]
+    if path.startswith(("<frozen", "<eval_with_key")) or file.is_relative_to(_OURS) or file.is_relative_to(torch):
         return _PLUMBING
     if {"site-packages", "dist-packages"} & set(file.parts):
         return _LIBRARY
