@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from beholder_hooks.core.data import controls
 from beholder_hooks.core.data.check import Check
 from beholder_hooks.core.data.controls import Controls
+from beholder_hooks.core.data.ending import FINISHED
 from beholder_hooks.core.data.finding import Finding
 from beholder_hooks.core.data.scene import LAYER_SOURCES, in_layer
 from beholder_hooks.core.data.sources import ACTIVATIONS, SOURCES, WEIGHTS
@@ -16,6 +17,7 @@ from beholder_hooks.core.files.folder import Folder
 from beholder_hooks.core.files.formats import StoreError
 from beholder_hooks.core.render import images
 from beholder_hooks.core.store import config
+from beholder_hooks.core.store.endings import told_ending
 from beholder_hooks.core.store.paths import take_names
 from beholder_hooks.core.store.take import Take
 from beholder_hooks.plugin import checkpoint_runs, health, versus
@@ -123,6 +125,7 @@ class State:
         pills = _or_report(lambda: health.latest(take, asked.step, listed, wanted), None, problems)
         return {
             "state": self._liveness.state(str(take.folder), status, time.monotonic(), take.folder.intervals.silence),
+            "ending": told_ending(status).sentence * (status.ended and status.ending not in ("", FINISHED)),
             "step": max([status.step, *steps[-1:]]),
             "slowed": status.slowed,
             "mostFps": min(take.folder.intervals.fps, 60),

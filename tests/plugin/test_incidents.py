@@ -56,6 +56,16 @@ def test_the_chain_leads_from_the_source_line_to_each_output_at_the_step_of_the_
     expect(tab(".substitute")).to_be_hidden()
 
 
+def test_a_crash_is_told_and_marked_at_the_end_of_the_timeline(page, board, run):
+    with pytest.raises(KeyError), Beholder(run) as beholder:
+        for key in "aaab":
+            beholder.update(arrays=[{"a": np.ones(3)}[key]], loss=1.0)
+    tab = Tab.alone(page, board, run)
+    expect(tab(".status .detail")).to_have_text("It crashed.")
+    expect(tab(".finding code")).to_have_text("KeyError")
+    expect(tab(".ticks b")).to_have_attribute("style", re.compile("left: 100%"))
+
+
 def test_a_real_missing_feature_leads_to_the_output_that_it_spoiled(page, board, run):
     model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Tanh())
     optimizer = torch.optim.SGD(model.parameters(), 0.1)

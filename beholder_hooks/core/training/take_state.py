@@ -61,7 +61,7 @@ class TakeState:
         self._updates = Updates()
         self._sources: set[str] = set()  # that any keyframe has had
         self._remarks: tuple[str, ...] = ()
-        self._withheld: dict[str, None] = {}  # the layers whose outputs have been
+        self._withheld: dict[str, None] = {}  # the activations that have been
         self._keyframe: dict[str, Section] = {}  # the last one
 
     @property
@@ -158,7 +158,7 @@ class TakeState:
             self.keyframe_step = capture.step
         self._sources.update(map(source_of, sections))
         remarks = (self._catalog.adapter.remark(source, source in self._sources) for source in SOURCES)
-        self._withheld |= dict.fromkeys(name.partition("/")[2] for name in capture.withheld())
+        self._withheld |= dict.fromkeys(capture.withheld())
         self._remarks = tuple(filter(None, (*remarks, _about_withheld(list(self._withheld)))))
 
     def _store_histograms(self, census: Census, charged: bool) -> None:
@@ -178,9 +178,7 @@ class TakeState:
         self._schedule.request(ratios=self._updates.since is not None)
 
 
-def _about_withheld(layers: list[str]) -> str:
-    if not layers:
+def _about_withheld(names: list[str]) -> str:
+    if not names:
         return ""
-    return (
-        f"Activations that may be a copy of your data have no picture: {listed(layers)}. keep_inputs=True shows them."
-    )
+    return f"What may be a copy of your data has no picture: {listed(names)}. keep_inputs=True shows it."

@@ -39,7 +39,7 @@ export class Status {
     const saved = name === "ended" && state.checkpoints !== undefined;
     setText(this.state, saved ? "Checkpoints" : format.title(name));
     setText(this.step, saved && !state.steps?.length ? "" : `Step ${format.count(pictureStep ?? state.step)}`);
-    const details = saved ? [state.checkpoints] : [this.lag(name), DETAILS[name], name === "live" && this.rate()];
+    const details = saved ? [state.checkpoints] : [this.lag(name), state.ending, DETAILS[name], name === "live" && this.rate()];
     setText(this.detail, details.filter(Boolean).join(" "));
     this.detail.title = this.detail.textContent;
   }

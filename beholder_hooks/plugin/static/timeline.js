@@ -79,7 +79,7 @@ export class Timeline {
     setText(this.summary, format.counted(steps.length, "keyframe"));
     const places = [...new Set(steps.map((step) => Math.round((400 * (step - first)) / (last - first || 1)) / 4))];
     const share = (step) => ((100 * (step - first)) / (last - first || 1)).toFixed(1);
-    const marks = (state.findings ?? []).map((finding) => [finding, share(finding.first_step), share(Math.min(finding.last_step, last))]);
+    const marks = (state.findings ?? []).map((finding) => [finding, share(Math.min(finding.first_step, last)), share(Math.min(finding.last_step, last))]);
     fill(this.ticks, [places, marks], () => [
       ...places.map((place) => el("i", { style: `left: ${place}%` })),
       ...marks.map(([finding, from, to]) => {
