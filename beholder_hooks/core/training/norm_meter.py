@@ -19,6 +19,7 @@ from beholder_hooks.core.training.guard import Guard
 # At first every step is measured: for about this long in all, reckoned from the model's size, and within these updates.
 _FIRST_SECONDS, _FIRST_UPDATES = 0.04, (300, 2000)
 _LARGE_MODEL, _FIRST_UPDATES_IF_LARGE = 2_000_000, 100  # values
+_MOST_FIRST_VALUES = 4_000_000_000  # read in all, which takes about a second
 _SECONDS_FOR_A_TENSOR, _SECONDS_FOR_A_VALUE = 3e-6, 1e-9
 _LONG_WAY = 3e-4  # seconds: a step that is measured ends a `Routine`
 _FACTORS, _TRIALS = 5, 32  # the latest ratios: that give the factor, and that tell how far to trust it
@@ -90,7 +91,9 @@ class NormMeter:
             tensors, values = self._vitals.size()
             affordable = int(_FIRST_SECONDS / (tensors * _SECONDS_FOR_A_TENSOR + values * _SECONDS_FOR_A_VALUE or 1))
             fewest, most = _FIRST_UPDATES
-            self._unrationed = min(max(affordable, _FIRST_UPDATES_IF_LARGE if values > _LARGE_MODEL else fewest), most)
+            if values > _LARGE_MODEL:
+                fewest = max(min(_MOST_FIRST_VALUES // values, _FIRST_UPDATES_IF_LARGE), _TRIALS)
+            self._unrationed = min(max(affordable, fewest), most)
         if seconds is not None:  # the least of late: an evaluation makes a step seem long
             self._step_seconds = min(seconds, 1.1 * self._step_seconds or seconds)
         if (
