@@ -209,4 +209,4 @@ def test_small_views_do_not_keep_their_large_shards_alive(logdir, monkeypatch, o
             most = max(most, len(shards))
             if at % 8 == 7:
                 beholder.update()
-    assert most == 1
+    assert most == 0

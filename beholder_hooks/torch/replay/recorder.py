@@ -229,7 +229,7 @@ class CallRecorder:
                 self._draws = not all(map(_is_same, call.random, random_state(self._device)))
             if output is not None:
                 self.calls.append(call)
-            if self._count > 1 or not self._one_call:
+            if self._count > 1 or not (self._one_call and self._steps):
                 self._trim()
         except Exception:  # as above
             return
