@@ -74,7 +74,9 @@ def test_zooming_and_dragging_a_paused_picture_stay_at_its_step(page, board, run
         assert (moved["x"], moved["y"], tab.step("arrays/w0")) == (corner["x"] - 5 * 16, corner["y"] - 2 * 16, step)
         section.get_by_label("Reset zoom").click()
         tab.label("Updates per second").fill("10")
-        until(lambda: tab.step("arrays/w0") > step)
+        until(lambda: tab.step("arrays/w0") > step and not any(each.region for each in live(run).values()))
+        whole = live(run)["arrays/w0"].step  # a frame before it may still be of the region that was dragged to
+        until(lambda: tab.step("arrays/w0") >= whole)
         step = tab.pause("arrays/w0")
         section.get_by_label("Go to index").press("Enter")
         expect(section.locator(".remarks")).to_have_text(re.compile(r"^showing 16 of 100 rows \(43 to 58\)"))

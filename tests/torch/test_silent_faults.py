@@ -140,7 +140,7 @@ def test_the_checks_say_what_a_run_could_not_be_checked_for(logdir):
         beholder.update(arrays=[np.ones(3)])
     assert {kind for kind, why in obstacles(logdir / "arrays").items() if not why} == {"non_finite"}
     diagnose(logdir / "off", jobs.never_in_training_mode, health="off")
-    assert obstacles(logdir / "off") == dict.fromkeys(KINDS, 'health is "off"')
+    assert obstacles(logdir / "off") == dict.fromkeys(set(KINDS) - {"crash"}, 'health is "off"')
 
 
 class Faulty(nn.Module):
