@@ -1,12 +1,13 @@
 """The learning rate and the loss scale that an execution used. A callback may change either just before or after it."""
 
+from contextlib import suppress
 from typing import Any
 
 from beholder_hooks.core.measure import losses
+from beholder_hooks.core.measure.interception import Interception
 from beholder_hooks.core.measure.vitals import Figure
 from beholder_hooks.tf import optimizer
 from beholder_hooks.tf.feed import Feed
-from beholder_hooks.tf.listener import Listener
 from beholder_hooks.tf.scalars import Scalar, State, scalar
 from beholder_hooks.tf.schedules import Schedule
 from beholder_hooks.tf.train_step import backend_of, has_own, is_eager_torch
@@ -25,7 +26,7 @@ class _Rate:
         self._figure: Figure | None = None
         self._read: Scalar | None = None
         self._schedule: Schedule | None = None
-        self._listeners: list[Listener] = []
+        self._interceptions: list[Interception] = []
         self._hyper = vars(applier).get("_hyper")  # of tf-keras's legacy optimizers
         self._decay = vars(applier).get("_initial_decay", 0.0)
         # A compiled step of one's own can assign to the variable unheard.
@@ -46,19 +47,19 @@ class _Rate:
         return figure
 
     def stop(self) -> None:
-        while self._listeners:
-            self._listeners.pop().stop()
+        while self._interceptions:
+            self._interceptions.pop().remove()
 
     def _follow(self, given: Any) -> None:
         self.stop()
         self._given, self._figure, self._read, self._schedule, self.left = given, None, None, None, 0
         if hasattr(type(given), "assign"):
             self._read = scalar(self._model, given)
-            self._listeners = [Listener(given, name, before=self._on_assign) for name in _ASSIGNING]
+            self._interceptions = [Interception(given, name, before=self._on_assign) for name in _ASSIGNING]
         elif not callable(given):
             self._figure = None if given is None else losses.figure_of(given)
         elif is_eager_torch(self._model):
-            self._listeners = [Listener(self._applier, "_get_current_learning_rate", after=self._on_call)]
+            self._interceptions = [Interception(self._applier, "_get_current_learning_rate", after=self._on_call)]
         elif any(kind.__name__ == "LearningRateSchedule" for kind in type(given).__mro__):
             self._schedule = Schedule(given, backend_of(self._model), takes_floats=self._hyper is not None)
 
@@ -67,7 +68,8 @@ class _Rate:
 
     def _on_call(self, rate: Any) -> None:
         if self._feed.is_running:
-            self._figure = losses.figure_of(rate)
+            with suppress(Exception):  # we are inside the user's call
+                self._figure = losses.figure_of(rate)
 
 
 class Rate:

@@ -7,14 +7,15 @@ A custom `train_step` may log any tracker, or a plain loss: the first few execut
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import CancelledError
+from contextlib import suppress
 from math import inf, isclose, isfinite
 from typing import Any, NamedTuple
 
 from beholder_hooks.core.measure import backends, losses
+from beholder_hooks.core.measure.interception import Interception
 from beholder_hooks.core.measure.vitals import Figure
 from beholder_hooks.tf import fit_arrays
 from beholder_hooks.tf.feed import Feed
-from beholder_hooks.tf.listener import Listener
 from beholder_hooks.tf.scalars import State, at_hand, scalar
 from beholder_hooks.tf.train_step import has_own, is_distributed
 
@@ -54,7 +55,7 @@ class StepLoss:
         self._model, self._feed = model, feed
         self._trackers: list[_Tracker] = []  # that may be the logged one
         self._own: Any = None  # Keras's tracker, which counts examples
-        self._listeners: list[Listener] = []
+        self._interceptions: list[Interception] = []
         self._before: _Mark | None = None  # None if the trackers must be read before the next execution
         self._is_owed = False  # an execution has begun, and its loss has not been asked for
         self._rescued: _Readings | None = None  # of that execution, before a reset
@@ -77,12 +78,14 @@ class StepLoss:
         is_plain = not is_distributed(model) and not has_own(model, *_OWN_STEP)
         self._counts_rows = is_plain and fit_arrays.per_execution(model) == 1
         self._full_size, self._full_batches = fit_arrays.full_batches(model) if self._counts_rows else (0, 0)
-        self._listeners = [Listener(each.metric, "reset_state", before=self._on_reset) for each in self._trackers]
+        self._interceptions = [
+            Interception(each.metric, "reset_state", before=self._on_reset) for each in self._trackers
+        ]
 
     def stop(self) -> None:
         self._before, self._sums, self._is_owed = None, None, False
-        while self._listeners:
-            self._listeners.pop().stop()
+        while self._interceptions:
+            self._interceptions.pop().remove()
 
     def begin(self, state: State) -> None:
         """An execution is about to run."""
@@ -148,7 +151,8 @@ class StepLoss:
         elif not self._is_owed:
             self._before = self._sums = None
         elif self._rescued is None:
-            self._rescued = self._read()
+            with suppress(Exception):  # we are inside the user's call
+                self._rescued = self._read()
 
     def _loss(self, before: _Mark, now: _Mark, number: Callable[[Any], float]) -> float | None:
         if not isfinite(mean := number(now.mean)):

@@ -49,13 +49,19 @@ class Interception:
         return _itself, (self._method,)
 
     def remove(self) -> None:
-        """If the method has been wrapped again since, we stay in that chain and do nothing."""
+        """If the method has been wrapped again since, we stay in that chain and do nothing until that wrapper goes."""
         self._before = self._after = self._on_error = self._only_if = None
         attributes = vars(self._owner)
-        if attributes.get(self._name) is self:
+        while isinstance(top := attributes.get(self._name), Interception) and top._is_idle():
             del attributes[self._name]
-            if self._shadowed is not _NONE:
-                attributes[self._name] = self._shadowed
+            if top._shadowed is not _NONE:
+                attributes[self._name] = top._shadowed
+
+    def _is_idle(self) -> bool:
+        return not (self._before or self._after or self._on_error or self._only_if)
+
+
+Interception.__call__.autograph_info__ = None  # type: ignore[attr-defined]  # as `tf.autograph`'s do_not_convert marks it
 
 
 def _itself(method: Any) -> Any:
