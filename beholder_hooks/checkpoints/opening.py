@@ -3,7 +3,7 @@
 import json
 import re
 from dataclasses import replace
-from enum import IntEnum, auto
+from enum import Enum, auto
 from pathlib import Path
 
 from beholder_hooks.checkpoints import keras_files, npz_files, quantized, safetensors_files, steps, torch_files, zips
@@ -17,7 +17,7 @@ _MOST_JSON_BYTES = 64_000_000
 _OLD_TORCH = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"  # its magic number, pickled
 
 
-class Formats(IntEnum):
+class Formats(Enum):
     """That may be opened. The parsers of pickles and of HDF5 have had faults that a crafted file could exploit."""
 
     PLAIN = auto()  # safetensors and .npz

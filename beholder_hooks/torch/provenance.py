@@ -3,12 +3,12 @@
 import traceback
 from typing import Any
 
-import torch
 from torch import nn
 from torch.utils.weak import WeakIdKeyDictionary
 
 from beholder_hooks.core.measure.provenance import Kind, Provenance
 from beholder_hooks.torch.replay.arguments import tensors_in
+from beholder_hooks.torch.replay.calls import storage_of
 
 _MIXING = (
     nn.Linear, nn.Bilinear, nn.modules.conv._ConvNd, nn.Embedding, nn.EmbeddingBag, nn.RNNBase, nn.RNNCellBase,
@@ -67,7 +67,7 @@ def kind_of(module: Any) -> Kind:
 
 
 def _memory_of(tensor: Any) -> Any:
-    return tensor.untyped_storage() if type(tensor) is torch.Tensor and tensor.layout == torch.strided else tensor
+    return tensor if (storage := storage_of(tensor)) is None else storage
 
 
 def _takers_of_data(root: Any) -> list[str]:

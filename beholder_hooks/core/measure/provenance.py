@@ -15,9 +15,7 @@ class Kind(Enum):
 
     MIXING = auto()  # a framework's own, with a matrix or a kernel
     PLAIN = auto()  # with none
-    UNKNOWN = (
-        auto()
-    )  # the user's own, with one somewhere in it. It may also pass its input on, as a residual block does.
+    UNKNOWN = auto()  # the user's own, with one in it. It may also pass its input on, as a residual block does.
 
 
 class Provenance:

@@ -36,7 +36,7 @@ class Batch(NamedTuple):
     """A step's data."""
 
     size: int
-    rows: tuple[int, ...]  # that `arrays` hold; without those, only the culprits
+    rows: tuple[int, ...]  # that `arrays` hold; without those, the culprits or else the first rows
     culprits: int  # how many of those, at the front, had most of the gradient
     arrays: Mapping[str, np.ndarray]
 

@@ -13,9 +13,10 @@ from beholder_hooks.core.measure.vitals import Figure
 from beholder_hooks.core.training import ordinary
 from beholder_hooks.core.training.catalog import Given
 from beholder_hooks.core.training.figures import QueuedStep
+from beholder_hooks.core.training.handed_meter import MOST_HELD_STEPS
 from beholder_hooks.core.training.stretch import Bounds, Setting, Stretch
 
-_STEPS, _SECONDS = 32, 0.3  # between two looks, at most
+_SECONDS = 0.3  # between two looks, at most
 _MOST_STEPS = 128
 
 
@@ -68,7 +69,7 @@ class Backlog(Stretch):
 
     def _look_ahead(self) -> None:
         self._spare += self._left
-        steps = self._handed.most_held if self._handed else _STEPS
+        steps = self._handed.most_held if self._handed else MOST_HELD_STEPS
         self._left, self._look_at = min(steps, self._spare), self._now() + _SECONDS
         self._spare -= self._left
 

@@ -24,7 +24,7 @@ from beholder_hooks.core.training.guard import Guard
 from beholder_hooks.core.training.norm_meter import NormMeter
 
 _TRIAL_STEPS = 3  # a take's first updates have a census, and so wait anyway
-_MOST_STEPS, _MOST_HELD_VALUES = 32, 3_000_000  # of gradients that have yet to be computed
+MOST_HELD_STEPS, _MOST_HELD_VALUES = 32, 3_000_000  # of gradients that have yet to be computed
 _MOST_VALUES = 16_000_000  # larger ones are waited for, so that they never outlive their step
 
 
@@ -45,7 +45,7 @@ class HandedMeter(Vitals):
         # A tree's arrays, for `trace_late`. Not the tree itself: the loop may change that, and its nodes would keep the
         # garbage collector busy.
         self.hold: Callable[[Any], list[Any]] = lambda _: []
-        self.most_held = _MOST_STEPS
+        self.most_held = MOST_HELD_STEPS
         self._in_flight: deque[Any] = deque()  # one array of each such step
         self._held_ends: Callable[[list[Any]], Any] = itemgetter(0, -1)
 
@@ -154,10 +154,12 @@ class HandedMeter(Vitals):
         self._view = backends.viewer_for(list(arrays.values()))
         tree, is_held = self._handed.trees[GRADIENTS], self.is_computed is not None
         self.sentinels = [(routes.finder(tree, paths[name]), _gauge_for(arrays[name], is_held)) for name in self._ends]
-        self.most_held = min(_MOST_HELD_VALUES // (self._values or 1) or 1, _MOST_STEPS) if is_held else _MOST_STEPS
+        self.most_held = (
+            min(_MOST_HELD_VALUES // (self._values or 1) or 1, MOST_HELD_STEPS) if is_held else MOST_HELD_STEPS
+        )
         if is_held and self._ends:
             gather = routes.gatherer(tree, self._paths.values())
-            self.hold = gather if self.most_held == _MOST_STEPS else lambda each: self._noted(gather(each))
+            self.hold = gather if self.most_held == MOST_HELD_STEPS else lambda each: self._noted(gather(each))
             self._held_ends = itemgetter(*map(list(arrays).index, (self._ends[0], self._ends[-1])))
 
     def _figure(self, arrays: dict[str, Any], step: int, seconds: float | None) -> ArrayNorms | float | None:
@@ -167,7 +169,7 @@ class HandedMeter(Vitals):
         if self._values > _MOST_VALUES:
             held.result()
             return held
-        if self.most_held < _MOST_STEPS:
+        if self.most_held < MOST_HELD_STEPS:
             self.make_room()
             self._noted(list(arrays.values()))
         if self._trials > 0:  # to see whether the loop donates them

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from queue import Empty
+from typing import TypeGuard
 
 from beholder_hooks.core.data import variance
 from beholder_hooks.core.data.demand import Demand
@@ -100,11 +101,7 @@ class Worker:
         inbox, states = self._channel.inbox, self._channel.states
         with suppress(Empty):
             for message in [inbox.get(wait, self._idle_seconds()), *(inbox.get_nowait() for _ in range(inbox.qsize()))]:
-                if (
-                    isinstance(message, Keyframe | Examples)
-                    and message.is_precious
-                    and not self._awaits_its_step(message)
-                ):
+                if _is_irreplaceable(message) and not self._awaits_its_step(message):
                     self._bulk.appendleft(message)
                 elif isinstance(message, Bulk):
                     self._bulk.append(message)
@@ -226,7 +223,7 @@ class Worker:
 
     def _write_bulk(self, message: Bulk) -> None:
         started = self._clock.cpu()
-        if not self._attempt(partial(self._store_bulk, message)) and _is_tried_again(message):
+        if not self._attempt(partial(self._store_bulk, message)) and _is_irreplaceable(message):
             return self._failed.append(message)
         purpose = Purpose.KEYFRAME if isinstance(message, Keyframe) else Purpose.CENSUS
         seconds = self._plausible(type(message).__name__, self._clock.cpu() - started)
@@ -295,6 +292,6 @@ class Worker:
             self._channel.replies.append(problem if self._options.strict else replace(problem, error=None))
 
 
-def _is_tried_again(message: Bulk) -> bool:
-    """The writer itself keeps health pills until they are written."""
-    return message.is_precious and isinstance(message, Keyframe | Examples)
+def _is_irreplaceable(message: object) -> TypeGuard[Keyframe | Examples]:
+    """So it goes first, and is tried again. The writer itself keeps health pills until they are written."""
+    return isinstance(message, Keyframe | Examples) and message.is_precious

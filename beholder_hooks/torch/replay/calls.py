@@ -63,7 +63,7 @@ class Call:
         outputs = [each.tensor for each in self.outputs.values() if each.tensor is not None]
         held = [*(tensor for tensor, _ in self.versions), *outputs, *(self.graph.tensors() if self.graph else ())]
         held += tree_leaves(self.batch) if self.batch is not None else ()
-        storages = {id(each): each for each in map(_storage_of, held) if each is not None}
+        storages = {id(each): each for each in map(storage_of, held) if each is not None}
         return sum(each.nbytes() for each in storages.values()) + sum(each.nbytes for each in outputs)
 
     def made(self, node: int) -> bool:
@@ -109,12 +109,12 @@ def _swapped(tree: Any, otherwise: Callable[[Any], Any], copies: Mapping[int, An
     return tree_map_only(torch.Tensor, lambda each: copies[id(each)] if id(each) in copies else otherwise(each), tree)
 
 
-def _storage_of(tensor: Any) -> Any:
+def storage_of(tensor: Any) -> Any:
     return tensor.untyped_storage() if type(tensor) is torch.Tensor and tensor.layout == torch.strided else None
 
 
 def _is_slack(tensor: Any) -> bool:
-    return (storage := _storage_of(tensor)) is not None and storage.nbytes() > tensor.nbytes + _MOST_SLACK
+    return (storage := storage_of(tensor)) is not None and storage.nbytes() > tensor.nbytes + _MOST_SLACK
 
 
 def random_state(device: Any) -> tuple[Any, Any]:

@@ -18,7 +18,7 @@ from beholder_hooks.torch.quantized import is_packed
 from beholder_hooks.torch.replay import values
 from beholder_hooks.torch.replay.arguments import Argument, about_input, arguments_of, batch_size_of, is_computed
 from beholder_hooks.torch.replay.calls import Call, outputs_of
-from beholder_hooks.torch.replay.origins import Given, ObstacleError, Taint
+from beholder_hooks.torch.replay.origins import Given, ObstacleError, Taint, earliest
 from beholder_hooks.torch.replay.sandbox import Sandbox
 from beholder_hooks.torch.replay.tracker import Tracker
 from beholder_hooks.torch.tree import joined, unwrapped
@@ -149,7 +149,7 @@ class Rerun:
             tracker.in_backward = True
             with tracker:
                 torch.autograd.backward(*map(list, zip(*pairs, strict=True)), inputs=list(leaves.values()))
-        taint = min(found, key=lambda each: each.order, default=None)
+        taint = earliest(found)
         made_up = any(suffix not in arrived and output.ndim for suffix, output in outputs.items())
         if made_up and taint and taint.incident and taint.incident.reason not in _WHATEVER_THE_GRADIENT:
             return replace(taint, incident=replace(taint.incident, certain=False))
